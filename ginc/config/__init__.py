@@ -1,0 +1,1 @@
+"""Settings: their schema, and how files, overrides and grids combine into runs."""

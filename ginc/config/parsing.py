@@ -1,0 +1,125 @@
+"""From YAML and KEY=VALUE text to checked settings, with one-line errors."""
+
+import difflib
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import ValidationError
+
+from ginc.config.schema import Config
+from ginc.errors import GincError
+from ginc.files import reading
+
+KEYS = list(Config().flat())
+SECTIONS = list(Config.model_fields)
+_PATH_KEYS = ("world.file", "corpus.dataset")
+_MAX_BYTES = 4_000_000
+
+Settings = dict[str, Any]
+"""Values by dotted key."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to read. YAML 1.1 would make 010 eight, `1e-3` a
+    string and a time of 1:30 ninety."""
+
+    yaml_implicit_resolvers: ClassVar[dict] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise ValueError(f"{key.value} is set twice (line {key.start_mark.line + 1})")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(~|null|None|)$"), None)
+_Loader.add_implicit_resolver(  # so that 1e4 can be a number of steps
+    "tag:yaml.org,2002:float", re.compile(r"\d+(\.\d+)?[eE]\+?\d+$"), None
+)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    with reading(path, yaml.YAMLError, RecursionError):
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError(f"a config has at most {_MAX_BYTES:,} bytes")
+        content = yaml.load(path.read_bytes(), _Loader) or {}
+        if not isinstance(content, dict):
+            raise ValueError("a config is a mapping of sections, such as `world:` and `train:`")
+        return content
+
+
+def parse_overrides(overrides: Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    parsed = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, text = (part.strip() for part in override.partition("="))
+        if not equals:
+            raise GincError(f"expected KEY=VALUE, such as train.steps=500, not {override!r}")
+        try:
+            is_path = key in _PATH_KEYS and text != "null"  # a path may hold `#` or `: `
+            parsed[key] = text if is_path else yaml.load(text, _Loader)
+        except (yaml.YAMLError, ValueError, RecursionError):
+            raise GincError(f"{key}: cannot read the value {reprlib.repr(text)}") from None
+    return parsed
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+
+
+def check_key(key: str) -> None:
+    if key not in KEYS:
+        # A right name in the wrong section is nearer than a like name in the right one.
+        namesakes = [known for known in KEYS if known.split(".")[1] == key.split(".")[-1]]
+        raise GincError(f"unknown key {key}; the nearest is {nearest(key, namesakes or KEYS)}")
+
+
+def flatten(content: Mapping[str, Any], folder: Path) -> Settings:
+    """Sections and dotted keys to dotted keys alone. Paths are taken from `folder`."""
+    settings: Settings = {}
+    for name, value in content.items():
+        if isinstance(value, Mapping) and name not in KEYS:
+            pairs = [(f"{name}.{key}", inner) for key, inner in value.items()]
+        elif name in SECTIONS and value is None:  # a section whose keys are commented out
+            pairs = []
+        else:
+            pairs = [(str(name), value)]
+        for key, setting in pairs:
+            check_key(key)
+            if key in settings:
+                raise GincError(f"{key} is set twice")
+            if key in _PATH_KEYS and isinstance(setting, str | Path):
+                setting = str((folder / Path(setting).expanduser()).resolve())
+            settings[key] = setting
+    return settings
+
+
+def validate(settings: Settings) -> Config:
+    sections: dict[str, dict[str, Any]] = {}
+    for key, value in settings.items():
+        section, name = key.split(".")
+        sections.setdefault(section, {})[name] = value
+    try:
+        return Config.model_validate(sections)
+    except ValidationError as error:
+        raise GincError(_explain(error.errors()[0])) from None
+
+
+def _explain(error: Any) -> str:
+    message = error["msg"].removeprefix("Value error, ").split(", unable to")[0]
+    if len(error["loc"]) < 2:  # a rule over several keys, which names them itself
+        return message
+    key, value = ".".join(error["loc"][:2]), error["input"]
+    message = re.sub(r"^(Input|List|Value) ", "", message).replace(" after validation, not 0", "")
+    message = f"{key} {message}, not {reprlib.repr(value)}"
+    if error["type"] == "literal_error" and isinstance(value, str):
+        choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
+        message += f"; the nearest is {nearest(value, choices)}"
+    return message

@@ -1,0 +1,278 @@
+"""Every setting, with its default, its range and its meaning. docs/configs.md is made from this."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+MAX_WORLD_NUMBERS = 50_000_000
+
+
+def _as_list(value: Any) -> Any:
+    """Let `5` and `3,5` stand for `[5]` and `[3, 5]`."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _has_weight(weights: list[float]) -> list[float]:
+    if not any(weights):
+        raise ValueError("needs a weight above 0")
+    return weights
+
+
+Count = Annotated[int, Field(ge=0, le=10**12)]
+Positive = Annotated[int, Field(ge=1, le=10**12)]
+Seed = Annotated[int, Field(ge=0, le=2**32 - 4)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Amount = Annotated[float, Field(ge=0)]
+Listed = BeforeValidator(_as_list)
+Distinct = AfterValidator(lambda values: sorted(set(values)))
+Weights = Annotated[list[Amount], Listed, AfterValidator(_has_weight)]
+Counts = Annotated[list[Count], Field(min_length=1), Listed, Distinct]
+Condition = Literal["gold", "unseen"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class WorldConfig(Section):
+    """How tokens are generated."""
+
+    file: str | None = None
+    """A `world.json` to use in place of drawing one. `transition_floor` and `prior` still apply."""
+    seed: Seed = 1111
+    """Seed of the memory matrix and the chains."""
+    vocab_size: int = Field(50, ge=2, le=1_000_000)
+    """Tokens, the delimiter included."""
+    n_entities: int = Field(10, ge=1, le=1000)
+    """Rows of the memory matrix."""
+    n_properties: int = Field(10, ge=2, le=1000)
+    """Columns of the memory matrix. Property 0 emits the delimiter."""
+    n_concepts: int = Field(5, ge=1, le=100_000)
+    """Concepts that documents use. The sets of one seed nest."""
+    n_unseen_concepts: int = Field(5, ge=0, le=100_000)
+    """Concepts that only `unseen` prompts use."""
+    n_permutations: int | None = Field(None, ge=1, le=10_000)
+    """Permutation matrices summed into each chain; by default its number of states."""
+    transition_temperature: Amount = 0.1
+    """Of the softmax over those matrices' weights. At 0 a chain is one permutation."""
+    start_temperature: Amount = 10.0
+    """Of the softmax that gives each start distribution."""
+    entity_persistence: Share = 0.9
+    """Weight of the identity in the entity chain."""
+    transition_floor: Share = 0.0
+    """Weight of the uniform chain in every chain. Above 0, every prompt is possible."""
+    prior: Weights | None = None
+    """A weight for each concept, for documents and prompts; by default uniform."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        each = self.n_properties * (self.n_entities + self.n_properties)
+        numbers = (self.n_concepts + self.n_unseen_concepts) * each
+        if numbers > MAX_WORLD_NUMBERS:
+            raise ValueError(
+                f"world.n_concepts, world.n_entities and world.n_properties make a world of "
+                f"{numbers:,} numbers, and the limit is {MAX_WORLD_NUMBERS:,}"
+            )
+        return self
+
+    def drawing_keys(self) -> list[str]:
+        """The keys, changed from their defaults, that mean nothing to a world read from a file."""
+        changed = self.model_dump(exclude_defaults=True)
+        return [key for key in changed if key not in ("file", "transition_floor", "prior")]
+
+
+class CorpusConfig(Section):
+    """What a model is trained on."""
+
+    dataset: str | None = None
+    """A folder made by `ginc generate`, whose world and documents are used as they are."""
+    seed: Seed = 0
+    """Seed of the documents."""
+    fresh: bool = False
+    """Draw new documents for every batch, in place of reading a fixed corpus."""
+    n_documents: Count = 1000
+    """Training documents in a fixed corpus."""
+    document_length: Positive = 10_240
+    """Tokens in a training document."""
+    n_validation_documents: Count = 100
+    """Held-out documents, for the loss and the KL to `bayes`."""
+    validation_length: int = Field(1024, ge=2, le=10**9)
+    """Tokens in a held-out document."""
+    prior: Weights | None = None
+    """Concept weights for documents alone; `bayes` then uses them, and prompts do not."""
+    hidden_states: bool = False
+    """Also store the hidden states of documents and prompts."""
+
+
+class PromptsConfig(Section):
+    """What a model is tested on."""
+
+    seed: Seed = 0
+    """Seed of the prompts."""
+    n_prompts: Positive = 2500
+    """Prompts for each condition and length."""
+    example_lengths: Annotated[
+        list[Annotated[int, Field(ge=2, le=10_000)]], Field(min_length=1), Listed, Distinct
+    ] = [3, 5, 8, 10]
+    """Tokens in one example, its output included."""
+    n_examples: Counts = [0, 1, 2, 4, 8, 16, 32, 64]
+    """The numbers of examples to score at."""
+    conditions: Annotated[list[Condition], Field(min_length=1), Listed, Distinct] = [
+        "gold",
+        "unseen",
+    ]
+    """`gold` prompts come from the concepts of the documents, `unseen` ones from others."""
+
+
+class ModelConfig(Section):
+    """The network."""
+
+    kind: Literal["transformer", "lstm"] = "transformer"
+    """The architecture."""
+    n_layers: int | None = Field(None, ge=1, le=256)
+    """By default 3 for a Transformer and 2 for an LSTM."""
+    width: int | None = Field(None, ge=2, le=16_384)
+    """By default 64 for a Transformer and 128 for an LSTM."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """Dropout probability."""
+    style: Literal["modern", "gpt2"] = "modern"
+    """Transformers only: rotary positions, RMS norm, QK-norm and squared ReLU, or plain GPT-2."""
+    n_heads: int | None = Field(None, ge=1)
+    """Transformers only: attention heads; by default one for each 32 of `width`."""
+    mixing: bool = True
+    """`modern` only: blend in the two previous positions before each MLP. Not attention."""
+    attention_window: Positive | None = None
+    """`modern` only: how many positions each layer sees; by default `train.context_length`."""
+
+
+class TrainConfig(Section):
+    """The optimisation."""
+
+    seed: Seed = 0
+    """Seed of the initial weights, the batches and dropout."""
+    steps: int = Field(4000, ge=1, le=100_000_000)
+    """Optimiser steps."""
+    batch_size: Positive = 16
+    """Windows in a step, over all devices together."""
+    context_length: Positive = 128
+    """Tokens that the model reads in each window."""
+    targets: Literal["sampled", "exact"] = "sampled"
+    """The next tokens, or the exact next-token distributions given the window so far."""
+    optimizer: Literal["muon", "adamw"] = "muon"
+    """`muon` takes the hidden matrices and leaves the rest to AdamW."""
+    learning_rate: float = Field(0.01, gt=0)
+    """AdamW's peak rate."""
+    muon_learning_rate: float = Field(0.02, gt=0)
+    """Muon's peak rate."""
+    weight_decay: Amount = 0.0
+    """Decoupled weight decay, on matrices."""
+    warmup_steps: Count = 0
+    """Steps over which the rates rise from 0."""
+    decay_share: Share = 0.7
+    """The last share of the steps after warm-up, over which the rates fall linearly to 0."""
+    gradient_clip: float | None = Field(None, gt=0)
+    """The largest norm of the gradient."""
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """Of matrix products in training. `auto` is bfloat16 where the hardware has units for it."""
+    compile: bool | None = None
+    """Use `torch.compile`; by default for long Transformer runs, where there is a compiler."""
+
+
+class EvalConfig(Section):
+    """The scoring."""
+
+    bayes_floor: float = Field(0.01, gt=0, le=1)
+    """The transition floor that `bayes` takes for prompts, on a world with zero transitions."""
+    emission_noise: float = Field(0.001, gt=0, lt=1)
+    """The share of uniform tokens that an exact predictor allows, if a prompt is impossible."""
+    n_progress_points: int = Field(12, ge=0, le=1000)
+    """Log-spaced steps at which the model is scored while it trains, besides step 0."""
+    n_progress_prompts: Positive = 250
+    """Prompts of each length scored at those steps."""
+    progress_n_examples: Count = 16
+    """Examples in those prompts, at most the largest of `prompts.n_examples`."""
+
+
+class LaunchConfig(Section):
+    """Where runs execute. These may change when a run resumes."""
+
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` is a GPU when there is one."""
+    devices: int = Field(1, ge=1, le=64)
+    """GPUs, or CPU processes, on each node that share one run through DDP."""
+    nodes: int = Field(1, ge=1, le=1024)
+    """Nodes that share one run. Above 1 it needs Slurm."""
+    workers: Positive | None = None
+    """Runs at once; by default as many as there are cores or GPUs for, and all on Slurm."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """Threads of each process; by default an equal share of the cores, and 2 on Slurm."""
+    checkpoint_seconds: Amount = 30.0
+    """Time between checkpoints."""
+    slurm: bool = False
+    """Submit each run as a Slurm job."""
+    slurm_options: dict[str, str] = {}
+    """Options for `sbatch`, such as `{partition: gpu, time: 90, mem: 16G}`."""
+
+
+class WandbConfig(Section):
+    """The Weights & Biases mirror. These may change when a run resumes."""
+
+    mode: Literal["disabled", "offline", "online"] = "disabled"
+    """`online` uploads; `offline` writes files for `wandb sync`."""
+    project: str = "ginc"
+    """The W&B project."""
+    entity: str | None = None
+    """The W&B team or user."""
+
+
+_SIZES = {"transformer": (3, 64), "lstm": (2, 128)}
+
+
+class Config(Section):
+    """The settings of one run."""
+
+    world: WorldConfig = Field(default_factory=WorldConfig)
+    corpus: CorpusConfig = Field(default_factory=CorpusConfig)
+    prompts: PromptsConfig = Field(default_factory=PromptsConfig)
+    model: ModelConfig = Field(default_factory=ModelConfig)
+    train: TrainConfig = Field(default_factory=TrainConfig)
+    eval: EvalConfig = Field(default_factory=EvalConfig)
+    launch: LaunchConfig = Field(default_factory=LaunchConfig)
+    wandb: WandbConfig = Field(default_factory=WandbConfig)
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        model = self.model
+        n_layers, width = _SIZES[model.kind]
+        model.n_layers, model.width = model.n_layers or n_layers, model.width or width
+        if model.kind == "transformer":
+            model.n_heads = model.n_heads or max(1, model.width // 32)
+            multiple = model.n_heads * (2 if model.style == "modern" else 1)  # rotary needs pairs
+            if model.width % multiple:
+                raise ValueError(
+                    f"model.width ({model.width}) must be a multiple of {multiple} "
+                    f"with model.n_heads={model.n_heads}"
+                )
+        if self.corpus.dataset and self.world != WorldConfig():
+            key = next(iter(self.world.model_dump(exclude_defaults=True)))
+            raise ValueError(f"world.{key} cannot be set with corpus.dataset, which has its world")
+        if self.world.file and (keys := self.world.drawing_keys()):
+            raise ValueError(f"world.{keys[0]} cannot be set with world.file")
+        if self.launch.nodes > 1 and not self.launch.slurm:
+            raise ValueError("launch.nodes above 1 needs launch.slurm=true")
+        return self
+
+    def flat(self, *sections: str) -> dict[str, Any]:
+        """The settings by dotted key: those of `sections`, or all."""
+        return {
+            f"{section}.{key}": value
+            for section, values in self.model_dump().items()
+            if section in sections or not sections
+            for key, value in values.items()
+        }
+
+
+RESULT_SECTIONS = ("world", "corpus", "prompts", "model", "train", "eval")
+"""The sections that decide what a run's numbers mean."""

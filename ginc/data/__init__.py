@@ -1,0 +1,1 @@
+"""Worlds, their documents and prompts, and the files that hold them."""

@@ -1,0 +1,156 @@
+"""Few-shot prompts: IID examples of one concept and one start property, joined by delimiters.
+
+With example_length 3 and n_examples 2, where x is an input token and y a sampled output:
+
+    position   0 1 2 3 4 5 6 7 8 9
+    token      x x y / x x y / x x
+    query        0       1       2      after reading this token, predict `labels[:, query]`
+
+Query j has j examples before it, so one pass scores every number of examples.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ginc import checks
+from ginc.data.documents import bytes_per_token
+from ginc.data.world import DELIMITER, World
+from ginc.errors import GincError
+from ginc.hmm import keys
+from ginc.hmm.filter import Filter
+from ginc.hmm.sampler import Sampler
+
+# Log-probabilities this close are tied: equal probabilities can differ by their rounding.
+_TIE = 1e-12
+_NUMBERS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Prompts:
+    tokens: np.ndarray
+    """(prompt, position), in the smallest unsigned type that fits"""
+    labels: np.ndarray
+    """(prompt, example): the true concept's most probable output, the last query's included"""
+    concepts: np.ndarray
+    """(prompt,): among the world's concepts, or among its unseen ones for `unseen`"""
+    start_properties: np.ndarray
+    """(prompt,)"""
+    example_length: int
+    condition: str
+    world: World
+    states: np.ndarray | None = None
+    """(prompt, example, token of the example): `entity * n_properties + property`, on request"""
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def n_examples(self) -> int:
+        return self.labels.shape[1] - 1
+
+
+def prompt_length(n_examples: int, example_length: int) -> int:
+    return n_examples * (example_length + 1) + example_length - 1
+
+
+def query_positions(n_examples: np.ndarray, example_length: int) -> np.ndarray:
+    """The last input token of the query that follows each number of examples."""
+    return n_examples * (example_length + 1) + example_length - 2
+
+
+def separator_positions(length: int, example_length: int) -> np.ndarray:
+    return np.arange(example_length, length, example_length + 1)
+
+
+def source_world(world: World, condition: str) -> World:
+    """The world whose concepts the prompts of a condition come from."""
+    if condition not in ("gold", "unseen"):
+        raise GincError(f"condition should be 'gold' or 'unseen', not {condition!r}")
+    return world.unseen() if condition == "unseen" else world
+
+
+def most_probable(log_probabilities: np.ndarray) -> np.ndarray:
+    """(..., token) to (...): the lowest id on a tie. It gives both labels and answers."""
+    best = log_probabilities.max(axis=-1, keepdims=True)
+    return (log_probabilities >= best - _TIE).argmax(axis=-1)
+
+
+def sample_prompts(
+    world: World,
+    n_prompts: int,
+    n_examples: int,
+    example_length: int,
+    seed: int = 0,
+    *,
+    condition: str = "gold",
+    hidden_states: bool = False,
+) -> Prompts:
+    """Prompts from the world's concepts (`gold`), or from its unseen ones (`unseen`).
+
+    More prompts, or more examples, extend those of a smaller request.
+    """
+    n_prompts = checks.whole_number("n_prompts", n_prompts, 1)
+    n_examples = checks.whole_number("n_examples", n_examples, 0)
+    example_length = checks.whole_number("example_length", example_length, 2)
+    check_prompts_fit(world, n_prompts, n_examples, example_length)
+    source = source_world(world, condition)
+    seed = checks.whole_number("seed", seed, 0)
+    stream = keys.stream("prompts", condition, example_length, seed)
+    draws = keys.split(keys.split(stream, n_prompts)[0], n_examples + 3)
+    concepts = keys.categorical(draws[:, 0], source.prior)
+    start_properties = 1 + keys.categorical(draws[:, 1], np.ones(world.n_properties - 1))
+
+    pairs, components = np.unique([concepts, start_properties], axis=1, return_inverse=True)
+    walks, states = Sampler(source.example_mixture(*pairs)).walk(
+        components.ravel().repeat(n_examples + 1),
+        draws[:, 2:].ravel(),
+        example_length,
+        hidden_states,
+    )
+    examples = walks.reshape(n_prompts, n_examples + 1, example_length)
+    labels = np.empty(examples.shape[:2], dtype=np.int64)
+    for rows, outputs in true_outputs(source, concepts, start_properties, examples[..., :-1]):
+        labels[rows] = most_probable(outputs)
+    joined = np.pad(examples, ((0, 0), (0, 0), (0, 1)), constant_values=DELIMITER)
+    return Prompts(
+        tokens=np.ascontiguousarray(joined.reshape(n_prompts, -1)[:, :-2]),
+        labels=labels,
+        concepts=concepts,
+        start_properties=start_properties,
+        example_length=example_length,
+        condition=condition,
+        world=world,
+        states=None if states is None else states.reshape(examples.shape),
+    )
+
+
+def check_prompts_fit(world: World, n_prompts: int, n_examples: int, example_length: int) -> None:
+    per_example = 3 * (example_length + 1) * bytes_per_token(world, True) + 48
+    checks.fits_in_memory(
+        f"{n_prompts:,} prompts of {n_examples:,} examples",
+        n_prompts * (n_examples + 1) * per_example,
+        "lower n_prompts or n_examples",
+    )
+
+
+def true_outputs(
+    world: World, concepts: np.ndarray, start_properties: np.ndarray, inputs: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """log p(output | input, concept, start property) for `inputs` (prompt, query, position).
+
+    Yields rows of the prompts and their (row, query, token) values, in pieces of bounded size.
+    """
+    n_queries, length = inputs.shape[1:]
+    at_once = max(1, _NUMBERS_AT_ONCE // (n_queries * world.vocab_size))
+    pairs = concepts.astype(np.int64) * world.n_properties + start_properties
+    order = np.argsort(pairs, kind="stable")
+    for group in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1):
+        known = Filter(world.example_mixture(concepts[group[:1]], start_properties[group[:1]]))
+        for first in range(0, len(group), at_once):
+            rows = group[first : first + at_once]
+            outputs = known(
+                inputs[rows].reshape(-1, length), np.array([length - 1]), next_token=True
+            ).log_next_token()
+            yield rows, outputs.reshape(len(rows), n_queries, -1)

@@ -1,0 +1,1 @@
+"""Predictors, and the one scorer that they all go through."""

@@ -1,0 +1,109 @@
+"""The exact predictors: `true_concept`, `prompt_bayes` and `bayes`."""
+
+from typing import Any
+
+import numpy as np
+
+from ginc.data.prompts import Prompts, separator_positions, true_outputs
+from ginc.data.world import World
+from ginc.evaluation.predictor import Batch, Predictor
+from ginc.hmm.filter import Beliefs, Filter
+from ginc.hmm.mixture import Mixture
+
+EXACT_NAMES = ("true_concept", "prompt_bayes", "bayes")
+FLOOR_RANGE = (1e-8, 0.1)
+"""Where `bayes` needs a floor, its accuracy is also given at these."""
+
+
+class TrueConcept(Predictor):
+    """Knows the concept and the start property, so it needs only the query's input."""
+
+    name = "true_concept"
+
+    def __init__(self, source: World) -> None:
+        self._source = source
+
+    def predict(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
+        assert batch.latents is not None and batch.example_length is not None
+        inputs = batch.tokens[:, positions[:, None] + np.arange(2 - batch.example_length, 1)]
+        result = np.empty((*inputs.shape[:2], self._source.vocab_size))
+        for rows, outputs in true_outputs(self._source, *batch.latents, inputs):
+            result[rows] = outputs
+        return result
+
+
+class Inference(Predictor):
+    """Filters a mixture whose components are grouped by concept.
+
+    If it finds any of `prompts` impossible, it reads them all with `emission_noise`: an average
+    over the possible ones alone would be biased.
+    """
+
+    knows_format = False
+
+    def __init__(
+        self, mixture: Mixture, n_concepts: int, prompts: Prompts, emission_noise: float
+    ) -> None:
+        self.n_concepts = n_concepts
+        self.filter = self.textbook = Filter(mixture)
+        self.emission_noise = 0.0
+        whole = Batch(prompts.tokens, prompts.example_length)
+        if np.isinf(self._read(self.filter, whole, np.arange(0)).log_likelihood).any():
+            self.filter, self.emission_noise = Filter(mixture, emission_noise), emission_noise
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {"emission_noise": self.emission_noise}
+
+    def predict(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
+        return self._read(self.filter, batch, positions, next_token=True).log_next_token()
+
+    def infer(self, batch: Batch, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What `predict` gives, and the posterior (sequence, position, concept), in one pass."""
+        beliefs = self._read(self.filter, batch, positions, next_token=True, concept_posterior=True)
+        assert beliefs.concept_posterior is not None
+        grouped = beliefs.concept_posterior.reshape(*beliefs.possible.shape, self.n_concepts, -1)
+        return beliefs.log_next_token(), grouped.sum(axis=-1)
+
+    def impossible(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
+        """(sequence, position): where the posterior is 0/0 with no floor and no noise."""
+        if self.filter is self.textbook:
+            return np.zeros((len(batch.tokens), len(positions)), dtype=bool)
+        return ~self._read(self.textbook, batch, positions).possible
+
+    def _read(self, reader: Filter, batch: Batch, positions: np.ndarray, **wanted: bool) -> Beliefs:
+        separators = None
+        if self.knows_format:
+            assert batch.example_length is not None
+            separators = separator_positions(batch.tokens.shape[1], batch.example_length)
+        return reader(batch.tokens, positions, separators=separators, **wanted)
+
+
+class PromptBayes(Inference):
+    """Knows the prompt format, and infers the concept and the start property."""
+
+    name = "prompt_bayes"
+    knows_format = True
+
+    def __init__(self, prompts: Prompts, emission_noise: float) -> None:
+        world = prompts.world
+        concepts, starts = np.indices((world.n_concepts, world.n_properties - 1)).reshape(2, -1)
+        mixture = world.example_mixture(concepts, starts + 1)
+        super().__init__(mixture, world.n_concepts, prompts, emission_noise)
+
+
+class Bayes(Inference):
+    """Reads a prompt as a document of `world`, with `floor` if the world has zero transitions."""
+
+    name = "bayes"
+
+    def __init__(self, world: World, prompts: Prompts, floor: float, emission_noise: float) -> None:
+        self.floor = floor if world.has_zero_transitions else 0.0
+        mixture = world.with_floor(self.floor).document_mixture()
+        super().__init__(mixture, world.n_concepts, prompts, emission_noise)
+        if self.floor:
+            self.textbook = Filter(world.document_mixture())
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return {**super().details, "floor": self.floor}

@@ -1,0 +1,67 @@
+"""Loss on held-out documents, beside the Bayes loss on the same windows."""
+
+from typing import Any
+
+import numpy as np
+
+from ginc.data.world import World
+from ginc.evaluation import metrics
+from ginc.evaluation.predictor import Batch, Predictor
+from ginc.evaluation.results import DOCUMENTS
+from ginc.evaluation.scorer import ask
+from ginc.hmm.filter import Filter
+
+_NUMBERS_AT_ONCE = 2**20
+
+
+class HeldOut:
+    """Documents cut into windows in which a model reads `context_length` tokens.
+
+    `bayes` sees each window alone, knowing only that it comes from one of these offsets.
+    """
+
+    def __init__(self, world: World, documents: np.ndarray, context_length: int) -> None:
+        context = min(context_length, documents.shape[1] - 1)
+        windows = np.lib.stride_tricks.sliding_window_view(documents, context + 1, axis=1)
+        self._windows = windows[:, ::context]  # (document, window, position)
+        self._bayes = Filter(world.document_mixture().windows(self._windows.shape[1], context))
+        self._vocab_size = world.vocab_size
+
+    def score(self, predictor: Predictor) -> list[dict[str, Any]]:
+        """Rows of `loss`, `bayes_loss` and `kl_to_bayes`, in nats a token."""
+        n_documents, n_windows, length = self._windows.shape
+        if n_documents == 0:
+            return []
+        positions = np.arange(length - 1)
+        means = np.empty((n_documents * n_windows, 3))
+        at_once = max(1, _NUMBERS_AT_ONCE // (length * self._vocab_size))
+        for first in range(0, len(means), at_once):
+            rows = np.arange(first, min(first + at_once, len(means)))
+            tokens = self._windows[np.divmod(rows, n_windows)].astype(np.int64)
+            inputs, targets = tokens[:, :-1], tokens[:, 1:, None]
+            guess = ask(predictor, Batch(inputs), positions, self._vocab_size)
+            bayes = self._bayes(inputs, positions, next_token=True).log_next_token()
+            per_token = (
+                -np.take_along_axis(guess, targets, axis=2)[..., 0],
+                -np.take_along_axis(bayes, targets, axis=2)[..., 0],
+                metrics.cross_entropy(bayes, guess) - metrics.cross_entropy(bayes, bayes),
+            )
+            means[rows] = np.stack([values.mean(axis=1) for values in per_token], axis=1)
+        # Windows of one document share its concept, so intervals count documents.
+        summary = metrics.summarise(means.reshape(n_documents, n_windows, 3).mean(axis=1))
+        return [
+            {
+                "predictor": predictor.name,
+                "condition": DOCUMENTS,
+                "metric": metric,
+                "value": mean,
+                "ci_low": low,
+                "ci_high": high,
+                "n": n_documents,
+                "beyond_context": False,
+                **predictor.details,
+            }
+            for metric, mean, low, high in zip(
+                ("loss", "bayes_loss", "kl_to_bayes"), *summary, strict=True
+            )
+        ]

@@ -1,0 +1,33 @@
+"""Scores of single predictions, and their means over prompts with 95% intervals."""
+
+import numpy as np
+from scipy.special import entr, ndtri, stdtrit
+
+_UPPER_QUANTILE = 0.975
+
+
+def cross_entropy(log_truth: np.ndarray, log_guess: np.ndarray) -> np.ndarray:
+    """(..., token) to (...), in nats. The guess may have special tokens after the truth's."""
+    truth = np.exp(log_truth)
+    return -(truth * np.where(truth > 0, log_guess[..., : truth.shape[-1]], 0)).sum(axis=-1)
+
+
+def entropy(probabilities: np.ndarray) -> np.ndarray:
+    return entr(probabilities).sum(axis=-1)
+
+
+def summarise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean over axis 0 and its interval: Wilson's for booleans, Student's for numbers.
+
+    The interval is NaN where there is none: for one number, or for an infinite mean.
+    """
+    count, mean = len(values), values.mean(axis=0)
+    if values.dtype == bool:
+        pseudo = ndtri(_UPPER_QUANTILE) ** 2 / count
+        centre = (mean + pseudo / 2) / (1 + pseudo)
+        half = np.sqrt(pseudo * (mean * (1 - mean) + pseudo / 4)) / (1 + pseudo)
+        return mean, np.clip(centre - half, 0, mean), np.clip(centre + half, mean, 1)
+    with np.errstate(invalid="ignore"):
+        variance = np.square(values - mean).sum(axis=0) / (count - 1)
+        half = stdtrit(count - 1, _UPPER_QUANTILE) * np.sqrt(variance / count)
+        return mean, mean - half, mean + half

@@ -1,0 +1,61 @@
+"""The tidy table of results: one row for each measured mean."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ginc import files
+
+COLUMNS = {
+    "run": "object",
+    "predictor": "object",
+    "step": "Int64",
+    "condition": "object",
+    "example_length": "Int64",
+    "n_examples": "Int64",
+    "metric": "object",
+    "value": "float64",
+    "ci_low": "float64",
+    "ci_high": "float64",
+    "n": "Int64",
+    "targets": "object",
+    "beyond_context": "boolean",
+    "floor": "float64",
+    "emission_noise": "float64",
+}
+DOCUMENTS = "documents"
+"""The `condition` of losses, which are measured on documents and not on prompts."""
+
+
+def table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    found = pd.DataFrame(list(rows))
+    extra = [name for name in found if name not in COLUMNS]
+    return found.reindex(columns=[*COLUMNS, *extra]).astype(COLUMNS)
+
+
+def clip_intervals(results: pd.DataFrame) -> pd.DataFrame:
+    """Cut intervals to what their metric can be: no metric is below 0, and no share above 1."""
+    is_share = results["metric"].str.contains("accuracy|_mass|_share")
+    return results.assign(
+        ci_low=results["ci_low"].clip(lower=0),
+        ci_high=np.where(is_share, results["ci_high"].clip(upper=1), results["ci_high"]),
+    )
+
+
+def write_results(results: pd.DataFrame, path: Path) -> None:
+    files.write_text(path, results.to_csv(index=False, lineterminator="\n"))
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    with files.reading(path):
+        return pd.read_csv(
+            path,
+            usecols=list(COLUMNS),
+            dtype=COLUMNS,
+            keep_default_na=False,
+            na_values=[""],
+            float_precision="round_trip",
+        )

@@ -1,0 +1,100 @@
+"""Files and folders that appear whole or not at all, and say which format they hold."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ginc.errors import GincError
+
+FORMAT_VERSION = 1
+MANIFEST = "ginc.json"
+LOCK = ".lock"
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a scratch path to make a file or folder at; it becomes `path` if all goes well."""
+    scratch = path.with_name(f".partial-{path.name}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove(scratch)  # left by a killed process
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Name the file in any failure to read it. `errors` are those of the library in use."""
+    failures: tuple[type[Exception], ...] = (OSError, ValueError, EOFError, *errors)
+    try:
+        yield
+    except failures as error:
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise GincError(f"cannot read {path}: {' '.join(str(cause).split())}") from error
+
+
+def check_version(version: object) -> None:
+    if str(version) != str(FORMAT_VERSION):
+        raise GincError(f"its format version is {version}, and this ginc reads {FORMAT_VERSION}")
+
+
+def write_manifest(folder: Path, kind: str, **fields: Any) -> None:
+    manifest = {"kind": kind, "version": FORMAT_VERSION, **fields}
+    write_text(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """What ginc keeps in `folder`. Its `kind` is dataset, run, grid, report, or None."""
+    path = folder / MANIFEST
+    if not path.exists():
+        return {"kind": None}
+    with reading(path, KeyError, TypeError):
+        manifest = json.loads(path.read_bytes())
+        check_version(manifest["version"])
+        return {**manifest, "kind": manifest["kind"]}
+
+
+def check_writable_as(folder: Path, kind: str) -> None:
+    """Refuse a folder that holds anything but ginc's own output of this kind."""
+    found = read_manifest(folder)["kind"]
+    if found is None and folder.exists():
+        if any(not entry.name.startswith(".") for entry in folder.iterdir()):
+            raise GincError(f"{folder} holds files that ginc did not make; choose another --out")
+    elif found not in (None, kind):
+        raise GincError(f"{folder} holds a {found}, not a {kind}; choose another --out")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the only writer of `folder`. The system frees the lock if the process dies."""
+    from filelock import FileLock, Timeout
+
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=2)  # the workers of a killed command take a moment to follow it
+    except Timeout:
+        raise GincError(f"another ginc command is writing to {folder}") from None
+    try:
+        yield
+    finally:
+        lock.release()

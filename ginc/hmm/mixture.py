@@ -1,0 +1,46 @@
+"""A mixture of HMMs with factored transitions: what every world is lowered to.
+
+A state is an (outer, inner) pair, numbered outer-major. The outer chain is shared and each
+component has its own inner chain, so 10,000 components of 100 states take 8 MB. An HMM with no
+such structure has one outer state.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    prior: np.ndarray
+    """(component,)"""
+    start: np.ndarray
+    """(component, state)"""
+    outer_transitions: np.ndarray
+    """(outer, outer)"""
+    inner_transitions: np.ndarray
+    """(component, inner, inner)"""
+    emitted_tokens: np.ndarray
+    """(state, choice): the distinct tokens that each state can emit."""
+    emission_probabilities: np.ndarray
+    """(component, state, choice)"""
+    vocab_size: int
+
+    def windows(self, n_offsets: int, stride: int = 1) -> "Mixture":
+        """The law of a window cut from a walk at a uniform one of offsets 0, stride, 2 stride, ...
+
+        Only the start changes: it becomes the mean of the state's law at those offsets.
+        """
+        outer = np.linalg.matrix_power(self.outer_transitions, stride)
+        inner = np.linalg.matrix_power(self.inner_transitions, stride)
+        # By doubling: `block` sums the laws at the first 2^k offsets, and the chains take 2^k
+        # strides. Each set bit of n_offsets puts that block in front of what is summed so far.
+        block = self.start.reshape(len(self.prior), len(outer), -1)
+        total = np.zeros_like(block)
+        for bit in range(n_offsets.bit_length()):
+            if n_offsets >> bit & 1:
+                total = block + outer.T @ total @ inner
+            block = block + outer.T @ block @ inner
+            outer, inner = outer @ outer, inner @ inner
+        start = total.reshape(self.start.shape)
+        return replace(self, start=start / start.sum(axis=1, keepdims=True))
