@@ -2,6 +2,7 @@
 
 import json
 import os
+import reprlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,6 @@ from ginc.errors import GincError
 
 FORMAT_VERSION = 1
 MANIFEST = "ginc.json"
-LOCK = ".lock"
 
 PathLike = str | os.PathLike[str]
 
@@ -73,23 +73,36 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         return {**manifest, "kind": manifest["kind"]}
 
 
-def check_writable_as(folder: Path, kind: str) -> None:
-    """Refuse a folder that holds anything but ginc's own output of this kind."""
-    found = read_manifest(folder)["kind"]
-    if found is None and folder.exists():
+def check_writable_as(folder: Path, kind: str) -> dict[str, Any]:
+    """Refuse a folder that holds anything but ginc's own output of this kind. Gives its manifest."""
+    manifest = read_manifest(folder)
+    if manifest["kind"] is None and folder.exists():
         if any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise GincError(f"{folder} holds files that ginc did not make; choose another --out")
-    elif found not in (None, kind):
-        raise GincError(f"{folder} holds a {found}, not a {kind}; choose another --out")
+    elif manifest["kind"] not in (None, kind):
+        raise GincError(f"{folder} holds a {manifest['kind']}, not a {kind}; choose another --out")
+    return manifest
+
+
+def check_same_settings(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    changes = [
+        f"{key} is {reprlib.repr(stored[key])} there and {reprlib.repr(value)} here"
+        for key, value in wanted.items()
+        if stored.get(key, value) != value
+    ]
+    if changes:
+        raise GincError(
+            f"{folder} was made with other settings: {'; '.join(changes)}. Choose another --out"
+        )
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, name: str = ".lock") -> Iterator[None]:
     """Be the only writer of `folder`. The system frees the lock if the process dies."""
     from filelock import FileLock, Timeout
 
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
+    lock = FileLock(folder / name)
     try:
         lock.acquire(timeout=2)  # the workers of a killed command take a moment to follow it
     except Timeout:

@@ -19,9 +19,11 @@ MAX_EXTENDS = 16
 
 Source = PathLike | Mapping[str, Any]
 """A config's name, its path, or its content."""
-Overrides = Iterable[str] | Mapping[str, Any]
-"""`["train.steps=500"]` or `{"train.steps": 500}`."""
+Overrides = str | Iterable[str] | Mapping[str, Any]
+"""`"train.steps=500"`, a list of those, or `{"train.steps": 500}`."""
 
+# A world or a dataset on disk replaces all that the layers below say about one.
+_REPLACES = {"world.file": ("world.",), "corpus.dataset": ("world.", "corpus.")}
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the named configs inside the package, a checkout beside it.
 _NAMED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -51,8 +53,9 @@ class Plan:
 
         settings = parsing.flatten(content, folder)
         ended = set(settings)
-        if settings.get("world.file") or settings.get("corpus.dataset"):
-            ended |= {key for key in parsing.KEYS if key.startswith("world.")}  # a whole new world
+        for source, replaced in _REPLACES.items():
+            if settings.get(source):
+                ended |= {key for key in parsing.KEYS if key.startswith(replaced)}
         for key in ended:
             self.axes.pop(key, None)
             self.settings.pop(key, None)
@@ -91,7 +94,7 @@ class Plan:
         runs = {}
         for choices in itertools.product(*(axis.items() for axis in self.axes.values())):
             name = ",".join(quote(label, safe="=+") for label, _ in choices)
-            if choices and (name[:1] in ("", ".") or name == "figures" or len(name) > 200):
+            if choices and (not name[:1].isalnum() or name == "figures" or len(name) > 200):
                 raise GincError(f"the grid names a run {name!r}, which cannot be its folder")
             settings = dict(self.settings)
             for _, choice in choices:
@@ -109,11 +112,11 @@ def _label(key: str, value: Any) -> str:
     return f"{key}=" + "+".join(str(part).strip() for part in parts)
 
 
-def load_runs(source: Source, overrides: Overrides = ()) -> dict[str, Config]:
+def load_runs(source: Source, *overrides: Overrides) -> dict[str, Config]:
     plan = Plan()
     for content, folder in reversed(list(_layers(source))):
         plan.apply(content, folder)
-    plan.apply(parsing.parse_overrides(overrides), Path.cwd())
+    plan.apply(parsing.parse_overrides(*overrides), Path.cwd())
     return plan.runs()
 
 

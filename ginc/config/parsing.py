@@ -54,20 +54,25 @@ def read_yaml(path: Path) -> dict[str, Any]:
         return content
 
 
-def parse_overrides(overrides: Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(overrides, Mapping):
-        return dict(overrides)
-    parsed = {}
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, text = (part.strip() for part in override.partition("="))
-        if not equals:
-            raise GincError(f"expected KEY=VALUE, such as train.steps=500, not {override!r}")
-        try:
-            is_path = key in _PATH_KEYS and text != "null"  # a path may hold `#` or `: `
-            parsed[key] = text if is_path else yaml.load(text, _Loader)
-        except (yaml.YAMLError, ValueError, RecursionError):
-            raise GincError(f"{key}: cannot read the value {reprlib.repr(text)}") from None
+def parse_overrides(*groups: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
+    for group in groups:
+        if isinstance(group, Mapping):
+            parsed |= group
+        else:
+            parsed |= map(_parse_override, [group] if isinstance(group, str) else group)
     return parsed
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not equals:
+        raise GincError(f"expected KEY=VALUE, such as train.steps=500, not {override!r}")
+    try:
+        is_path = key in _PATH_KEYS and text != "null"  # a path may hold `#` or `: `
+        return key, text if is_path else yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise GincError(f"{key}: cannot read the value {reprlib.repr(text)}") from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """A dataset folder: a world, and its documents and prompts as `.npy` files to memory-map."""
 
+import itertools
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from ginc.config.schema import Config, PromptsConfig
 from ginc.data.documents import Documents, bytes_per_token, draw_documents
 from ginc.data.prompts import Prompts, sample_prompts
 from ginc.data.world import World
-from ginc.data.world_file import WORLD_FILE, read_world, write_world
+from ginc.data.world_file import WORLD_FILE, pretraining_world, read_world, store_world
 from ginc.errors import GincError
 from ginc.hmm import keys
 from ginc.hmm.sampler import Sampler
@@ -50,44 +51,53 @@ def prompt_sets(
             )
 
 
-def write_dataset(folder: Path, world: World, config: Config, with_prompts: bool) -> None:
-    """Generate into `folder`, which appears whole or not at all."""
-    corpus = config.corpus
-    sampler = Sampler(world.with_prior(corpus.prior, "corpus.prior").document_mixture())
-    splits = {
-        # A run on fresh documents has no use for a fixed corpus; a dataset always has one.
-        "train": (corpus.n_documents * (with_prompts or not corpus.fresh), corpus.document_length),
-        "validation": (corpus.n_validation_documents, corpus.validation_length),
-    }
-    with files.atomic(folder) as scratch:
-        scratch.mkdir()
-        n_tokens = sum(count * length for count, length in splits.values())
-        needed = n_tokens * bytes_per_token(world, corpus.hidden_states)
-        if needed > (free := shutil.disk_usage(scratch).free):
-            raise GincError(
-                f"the corpus needs {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB; "
-                "lower corpus.n_documents, or train with corpus.fresh=true"
-            )
-        write_world(world, scratch / WORLD_FILE)
-        for split, (count, length) in splits.items():
+def data_settings(config: Config) -> dict[str, Any]:
+    """The settings that decide what a dataset holds."""
+    settings = config.flat("world", "corpus", "prompts")
+    return {key: value for key, value in settings.items() if key != "corpus.fresh"}
+
+
+def write_dataset(folder: Path, world: World, config: Config, with_prompts: bool = True) -> None:
+    """Generate whichever parts `folder` lacks. Each part appears whole or not at all."""
+    corpus, settings = config.corpus, data_settings(config)
+    stored = files.check_writable_as(folder, "dataset")
+    files.check_same_settings(folder, stored.get("settings", {}), settings)
+    sets = itertools.product(config.prompts.conditions, config.prompts.example_lengths)
+    files.write_manifest(
+        folder, "dataset", prompts=list(sets) if with_prompts else [], settings=settings
+    )
+    store_world(world, folder)
+
+    sampler = Sampler(pretraining_world(world, config).document_mixture())
+    for split, count, length in (
+        ("train", corpus.n_documents, corpus.document_length),
+        ("validation", corpus.n_validation_documents, corpus.validation_length),
+    ):
+        if (folder / split).exists():
+            continue
+        with files.atomic(folder / split) as scratch:
+            _check_disk(folder, count * length * bytes_per_token(world, corpus.hidden_states))
             stream = keys.stream("documents", split, corpus.seed)
             at_once = max(1, _TOKENS_AT_ONCE // (length + 64))
             for first in range(0, max(count, 1), at_once):
                 piece = keys.split(stream, min(first + at_once, count), first)[0]
                 documents = draw_documents(sampler, piece, length, corpus.hidden_states)
-                _append(scratch / split, vars(documents), count)
-        listed = []
-        if with_prompts:
+                _append(scratch, vars(documents), count)
+
+    if with_prompts and not (folder / "prompts").exists():
+        with files.atomic(folder / "prompts") as scratch:
             for prompts in prompt_sets(world, config.prompts, corpus.hidden_states):
-                listed.append([prompts.condition, prompts.example_length])
                 arrays = {name: getattr(prompts, name) for name in _PROMPT_ARRAYS}
-                _append(_prompt_folder(scratch, *listed[-1]), arrays, len(prompts))
-        settings = config.flat("world", "corpus", "prompts")
-        files.write_manifest(scratch, "dataset", prompts=listed, settings=settings)
+                where = scratch / f"{prompts.condition}-{prompts.example_length}"
+                _append(where, arrays, len(prompts))
 
 
-def _prompt_folder(folder: Path, condition: str, example_length: int) -> Path:
-    return folder / "prompts" / f"{condition}-{example_length}"
+def _check_disk(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise GincError(
+            f"the corpus needs {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB; "
+            "lower corpus.n_documents, or train with corpus.fresh=true"
+        )
 
 
 def _append(folder: Path, arrays: dict[str, np.ndarray | None], n_rows: int) -> None:
@@ -113,6 +123,8 @@ def load_dataset(folder: files.PathLike) -> Dataset:
     settings = manifest["settings"]
 
     def arrays(where: Path, *names: str) -> dict[str, Any]:
+        if not where.exists():
+            raise GincError(f"{where} is missing; run the command that made {folder} again")
         found = {}
         for name in names:
             if name != "states" or settings["corpus.hidden_states"]:
@@ -126,7 +138,7 @@ def load_dataset(folder: files.PathLike) -> Dataset:
     )
     prompts = {
         (condition, length): Prompts(
-            **arrays(_prompt_folder(folder, condition, length), *_PROMPT_ARRAYS),
+            **arrays(folder / "prompts" / f"{condition}-{length}", *_PROMPT_ARRAYS),
             example_length=length,
             condition=condition,
             world=world,

@@ -5,7 +5,6 @@ import itertools
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -67,12 +66,13 @@ class World:
             f"n_properties={self.n_properties}, n_concepts={self.n_concepts})"
         )
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for worlds with the same seen concepts, whatever their priors and token names."""
+    def fingerprint(self, whole: bool = False) -> str:
+        """Equal for worlds with the same seen concepts; if `whole`, also prior and unseen ones."""
+        arrays = [self.memory, self.entity_transitions, *vars(self.concepts).values()]
+        if whole:
+            arrays += [self.prior, *vars(self.unseen_concepts).values()]
         digest = hashlib.sha256(repr(self).encode())
-        concepts = self.concepts
-        for array in (self.memory, self.entity_transitions, *vars(concepts).values()):
+        for array in arrays:
             digest.update(array.astype("<f4").tobytes())  # coarse enough to ignore rounding
         return digest.hexdigest()[:16]
 

@@ -24,6 +24,19 @@ def configured_world(config: Config) -> World:
     return world.with_floor(settings.transition_floor).with_prior(settings.prior, "world.prior")
 
 
+def pretraining_world(world: World, config: Config) -> World:
+    """The world as documents show it: under the corpus's prior."""
+    return world.with_prior(config.corpus.prior, "corpus.prior")
+
+
+def store_world(world: World, folder: Path) -> None:
+    """Save the world of a dataset or a run, or check that it is the one saved there."""
+    if not (folder / WORLD_FILE).exists():
+        write_world(world, folder / WORLD_FILE)
+    elif read_world(folder / WORLD_FILE).fingerprint(whole=True) != world.fingerprint(whole=True):
+        raise GincError(f"the world has changed since {folder} was made; choose another --out")
+
+
 def write_world(world: World, path: Path) -> None:
     def listed(concepts: Concepts) -> list[dict[str, Any]]:
         return [

@@ -28,7 +28,7 @@ class HeldOut:
         self._vocab_size = world.vocab_size
 
     def score(self, predictor: Predictor) -> list[dict[str, Any]]:
-        """Rows of `loss`, `bayes_loss` and `kl_to_bayes`, in nats a token."""
+        """Rows of its loss, the loss of `bayes`, and its KL to `bayes`, in nats a token."""
         n_documents, n_windows, length = self._windows.shape
         if n_documents == 0:
             return []
@@ -49,19 +49,13 @@ class HeldOut:
             means[rows] = np.stack([values.mean(axis=1) for values in per_token], axis=1)
         # Windows of one document share its concept, so intervals count documents.
         summary = metrics.summarise(means.reshape(n_documents, n_windows, 3).mean(axis=1))
+        model = {"predictor": predictor.name, "beyond_context": False, **predictor.details}
+        labels = (
+            {**model, "metric": "loss"},
+            {"predictor": "bayes", "metric": "loss"},
+            {**model, "metric": "kl_to_bayes"},
+        )
         return [
-            {
-                "predictor": predictor.name,
-                "condition": DOCUMENTS,
-                "metric": metric,
-                "value": mean,
-                "ci_low": low,
-                "ci_high": high,
-                "n": n_documents,
-                "beyond_context": False,
-                **predictor.details,
-            }
-            for metric, mean, low, high in zip(
-                ("loss", "bayes_loss", "kl_to_bayes"), *summary, strict=True
-            )
+            dict(label, condition=DOCUMENTS, value=mean, ci_low=low, ci_high=high, n=n_documents)
+            for label, mean, low, high in zip(labels, *summary, strict=True)
         ]

@@ -33,7 +33,7 @@ DOCUMENTS = "documents"
 def table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
     found = pd.DataFrame(list(rows))
     extra = [name for name in found if name not in COLUMNS]
-    return found.reindex(columns=[*COLUMNS, *extra]).astype(COLUMNS)
+    return clip_intervals(found.reindex(columns=[*COLUMNS, *extra]).astype(COLUMNS))
 
 
 def clip_intervals(results: pd.DataFrame) -> pd.DataFrame:

@@ -56,7 +56,7 @@ def _pretraining(predictors: list[Any], prompts: Prompts, other_world: bool) -> 
     worlds = []
     for predictor in predictors:
         if isinstance(predictor, Predictor) and predictor.world is not None:
-            if predictor.world.fingerprint == prompts.world.fingerprint:
+            if predictor.world.fingerprint() == prompts.world.fingerprint():
                 worlds.append(predictor.world)
             elif not other_world:
                 raise GincError(
@@ -92,6 +92,9 @@ class Scorer:
         self._bayes = self._bayes_at(settings.bayes_floor)
 
     def score(self, predictors: Sequence[Scored]) -> pd.DataFrame:
+        return results.table(self.rows(predictors))
+
+    def rows(self, predictors: Sequence[Scored]) -> list[dict[str, Any]]:
         resolved = [self._resolve(predictor) for predictor in predictors]
         floors = FLOOR_RANGE if self._bayes in resolved and self._bayes.floor else ()
         variants = {f"accuracy_at_floor_{floor:g}": self._bayes_at(floor) for floor in floors}
@@ -103,12 +106,11 @@ class Scorer:
             rows = slice(first, first + at_once)
             for index, metric, chunk in self._score_rows(resolved, variants, rows):
                 values[index, metric].append(chunk)
-        table = results.table(
+        return [
             row
             for (index, metric), chunks in values.items()
             for row in self._summarise(resolved[index], variants, metric, np.concatenate(chunks))
-        )
-        return results.clip_intervals(table)
+        ]
 
     def _bayes_at(self, floor: float) -> Bayes:
         return Bayes(self._pretraining, self.prompts, floor, self._settings.emission_noise)

@@ -13,10 +13,14 @@ import numba
 _TOKENS_PER_THREAD = 200_000
 
 
+def available_cores() -> int:
+    """The cores that this process may run on, or NUMBA_NUM_THREADS if that is set."""
+    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
 def over_rows(work: Callable[[slice], None], n_rows: int, cost_per_row: int) -> None:
     """Call `work` on slices that cover the rows. `cost_per_row` is in sampled tokens' worth."""
-    available = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    n_threads = min(available, n_rows, n_rows * cost_per_row // _TOKENS_PER_THREAD)
+    n_threads = min(available_cores(), n_rows, n_rows * cost_per_row // _TOKENS_PER_THREAD)
     if n_threads <= 1:
         work(slice(0, n_rows))
         return

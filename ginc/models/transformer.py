@@ -62,7 +62,9 @@ class Block(nn.Module):
         self.attention_out = nn.Linear(width, width, bias=is_gpt2)
         self.up = nn.Linear(width, 4 * width, bias=is_gpt2)
         self.down = nn.Linear(4 * width, width, bias=is_gpt2)
-        self.mixing = nn.Parameter(torch.zeros(2 * width)) if config.mixing and not is_gpt2 else None
+        self.mixing = (
+            nn.Parameter(torch.zeros(2 * width)) if config.mixing and not is_gpt2 else None
+        )
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, hidden: Tensor, rotation: Tensor | None, positions: Tensor | None) -> Tensor:

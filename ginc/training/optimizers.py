@@ -85,7 +85,9 @@ def build_optimizers(
 def set_rates(optimizers: list[torch.optim.Optimizer], config: TrainConfig, step: int) -> None:
     """Rates are a function of the step, counted from 0, so a resumed run needs no state."""
     rising = (step + 1) / max(config.warmup_steps, 1)
-    falling = (config.steps - step) / max(config.decay_share * (config.steps - config.warmup_steps), 1)
+    falling = (config.steps - step) / max(
+        config.decay_share * (config.steps - config.warmup_steps), 1
+    )
     for optimizer in optimizers:
         for group in optimizer.param_groups:
             group["lr"] = optimizer.defaults["lr"] * min(rising, 1.0, falling)

@@ -1,0 +1,89 @@
+"""The `ginc` command. Each subcommand calls the Python function of its name."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ginc
+from ginc.errors import GincError
+
+app = typer.Typer(
+    help="In-context learning on mixtures of HMMs, beside the exact Bayesian answer. "
+    "Start with: ginc run quickstart --out runs/quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Config = Annotated[
+    str,
+    typer.Argument(metavar="CONFIG", help="A YAML file, or a name such as quickstart or paper."),
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as train.steps=500."),
+]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
+
+
+@app.command()
+def run(config: Config, out: Out, overrides: Overrides = None) -> None:
+    """Generate, train, evaluate and report; resumes where it stopped."""
+    ginc.run(config, overrides or [], out=out)
+    _point_to_report(out)
+
+
+@app.command()
+def generate(config: Config, out: Out, overrides: Overrides = None) -> None:
+    """Write a dataset: the world, documents and prompts."""
+    from ginc.data.preview import preview
+
+    print(preview(ginc.generate(config, overrides or [], out=out)))
+
+
+@app.command()
+def train(config: Config, out: Out, overrides: Overrides = None) -> None:
+    """Train, without the final evaluation; resumes where it stopped."""
+    ginc.train(config, overrides or [], out=out)
+    print(f"Trained. To score it: ginc eval {out}")
+
+
+@app.command(name="eval")
+def evaluate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, or a grid of runs.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as prompts.n_prompts=10000."),
+    ] = None,
+) -> None:
+    """Score trained runs, perhaps on other prompts, and update their report."""
+    ginc.eval(folder, overrides or [])
+    _point_to_report(folder)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or grids.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to write; by default the first DIR.")
+    ] = None,
+) -> None:
+    """Make results.csv, figures and report.html from evaluated runs."""
+    ginc.report(*folders, out=out)
+    _point_to_report(out or folders[0])
+
+
+def _point_to_report(folder: Path) -> None:
+    print(f"Report: {folder / 'report.html'}")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # stops workers too
+    try:
+        app()
+    except (GincError, OSError) as error:
+        sys.exit(f"ginc: {error}")

@@ -1,0 +1,28 @@
+"""A short readable sample of a dataset."""
+
+from ginc.data.dataset import Dataset
+from ginc.data.prompts import prompt_length
+
+_TOKENS, _EXAMPLES, _ROWS = 28, 3, 2
+
+
+def preview(dataset: Dataset) -> str:
+    world = dataset.world
+    lines = [f"{dataset.folder}: {world}", ""]
+    for name, documents in (("training", dataset.train), ("validation", dataset.validation)):
+        lines.append(
+            "{:,} {} documents of {:,} tokens".format(
+                len(documents), name, documents.tokens.shape[1]
+            )
+        )
+        for tokens, concept in zip(documents.tokens[:_ROWS], documents.concepts, strict=False):
+            more = " ..." * (len(tokens) > _TOKENS)
+            lines.append(f"  concept {concept}: {world.decode(tokens[:_TOKENS])}{more}")
+    for (condition, length), prompts in dataset.prompts.items():
+        shown = min(_EXAMPLES, prompts.n_examples)
+        text = world.decode(prompts.tokens[0, : prompt_length(shown, length)])
+        lines += [
+            f"{len(prompts):,} {condition} prompts of {prompts.n_examples} examples of length {length}",
+            f"  concept {prompts.concepts[0]}, first {shown} examples: {text} -> {world.vocabulary[prompts.labels[0, shown]]}",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Commands, run folders, and the processes that fill them."""

@@ -1,0 +1,165 @@
+"""The commands, as Python functions.
+
+`config` is a config's name, its path or its content. An override is `"train.steps=500"`, a list
+of such strings, or `{"train.steps": 500}`. Libraries that only some commands need load late.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ginc import files
+from ginc.config import parsing
+from ginc.config.loading import Overrides, Source, load_runs
+from ginc.config.schema import Config
+from ginc.data.dataset import Dataset, data_settings, load_dataset, write_dataset
+from ginc.data.world import World
+from ginc.data.world_file import WORLD_FILE, read_world
+from ginc.errors import GincError
+from ginc.experiment import preflight
+from ginc.experiment.folders import Run, open_runs
+from ginc.experiment.job import Job
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_EVALUATION_KEYS = ("prompts.", "eval.bayes_floor", "eval.emission_noise", "launch.", "wandb.")
+
+
+def load_world(source: Source, *overrides: Overrides) -> World:
+    """The world of a config, a world file, a dataset or a run folder."""
+    path = Path(source) if isinstance(source, str | Path) else None
+    kind = files.read_manifest(path)["kind"] if path and path.is_dir() else None
+    if path and kind:
+        folders = [run.folder for run in open_runs(path)] if kind == "grid" else [path]
+        worlds = [read_world(folder / WORLD_FILE) for folder in folders]
+        if overrides:
+            raise GincError("overrides apply to a config or a world file, not to a folder")
+    else:
+        is_file = path and path.suffix.lower() == ".json"
+        configs = load_runs({"world.file": path} if is_file else source, *overrides)
+        worlds = list(preflight.worlds(configs.values()))
+    if len({world.fingerprint(whole=True) for world in worlds}) > 1:
+        raise GincError(f"{source} is a grid of several worlds; name one run, or fix its keys")
+    return worlds[0]
+
+
+def generate(config: Source, *overrides: Overrides, out: files.PathLike) -> Dataset:
+    """Write a dataset: the world, its documents and its prompts."""
+    first, *others = load_runs(config, *overrides).values()
+    settings, out = data_settings(first), Path(out)
+    for other in others:
+        for key, value in data_settings(other).items():
+            if value != settings[key]:
+                raise GincError(f"the grid varies {key}, and a dataset has one; add {key}=VALUE")
+    if first.corpus.dataset:
+        raise GincError("corpus.dataset names a dataset to train on; `generate` makes a new one")
+    (world,) = preflight.worlds([first])
+    preflight.check_data(first, world)
+    files.check_writable_as(out, "dataset")
+    with files.locked(out):
+        write_dataset(out, world, first)
+    return load_dataset(out)
+
+
+def train(config: Source, *overrides: Overrides, out: files.PathLike) -> Path:
+    """Generate corpora and train every run, resuming where an earlier call stopped."""
+    _train(load_runs(config, *overrides), Path(out), evaluates=False)
+    return Path(out)
+
+
+def run(config: Source, *overrides: Overrides, out: files.PathLike) -> "pd.DataFrame":
+    """Generate, train, evaluate and report, resuming where an earlier call stopped."""
+    results = _train(load_runs(config, *overrides), Path(out), evaluates=True)
+    assert results is not None
+    return results
+
+
+def eval(folder: files.PathLike, *overrides: Overrides) -> "pd.DataFrame":
+    """Evaluate trained runs, perhaps on other prompts, and update their report."""
+    runs, changes = open_runs(folder), parsing.parse_overrides(*overrides)
+    for key in parsing.flatten(changes, Path.cwd()):
+        if not key.startswith(_EVALUATION_KEYS):
+            raise GincError(
+                f"{key} was fixed by training; eval takes prompts.*, the floor and noise"
+            )
+    jobs, failures = [], {}
+    for each in runs:
+        if each.weights.exists():
+            # One device, and wherever this is: the machine that trained it may be another.
+            here = {"launch": {"accelerator": "auto", "devices": 1, "nodes": 1, "slurm": False}}
+            stored = each.config().flat() | parsing.flatten(here, Path.cwd())
+            config = parsing.validate(stored | parsing.flatten(changes, Path.cwd()))
+            preflight.check_evaluation(config, each.world())
+            jobs.append(Job(each, config, evaluates=True))
+        else:
+            failures[each.name] = "it has not finished training"
+    with files.locked(Path(folder)):
+        results = _finish(jobs, Path(folder), failures, evaluates=True)
+    assert results is not None
+    return results
+
+
+def report(*folders: files.PathLike, out: files.PathLike | None = None) -> "pd.DataFrame":
+    """Write results.csv, the figures and report.html for these runs, by default in the first."""
+    from ginc.experiment.gathering import gather
+    from ginc.reporting.report import write_report
+
+    records, left_out = gather([Path(folder) for folder in folders])
+    out = Path(out or folders[0])
+    is_own = any(out.resolve() == Path(folder).resolve() for folder in folders)
+    if not is_own:
+        files.check_writable_as(out, "report")
+    with files.locked(out):
+        if not is_own:
+            files.write_manifest(out, "report")
+        return write_report(records, left_out, out)
+
+
+def _train(configs: dict[str, Config], out: Path, evaluates: bool) -> "pd.DataFrame | None":
+    for config in configs.values():
+        preflight.adopt_dataset(config)
+    for config, world in zip(configs.values(), preflight.worlds(configs.values()), strict=True):
+        preflight.check_training(config, world)
+    jobs = [
+        Job(Run(name or config.model.kind, out / name), config, evaluates)
+        for name, config in configs.items()
+    ]
+    if any(job.config.launch != jobs[0].config.launch for job in jobs):
+        raise GincError("a grid cannot vary the launch.* keys")
+    kind = "run" if "" in configs else "grid"
+    files.check_writable_as(out, kind)
+    with files.locked(out):
+        for job in jobs:
+            job.run.check_reusable(job.config)
+        if kind == "grid":  # a grid may grow: earlier runs stay in it
+            earlier = files.check_writable_as(out, kind).get("runs", [])
+            files.write_manifest(out, kind, runs=list(dict.fromkeys([*earlier, *configs])))
+        failures = {}
+        for job, world in zip(jobs, preflight.worlds(configs.values()), strict=True):
+            try:
+                job.run.prepare(job.config, world)
+            except GincError as error:
+                failures[job.run.name] = str(error)
+        return _finish(jobs, out, failures, evaluates)
+
+
+def _finish(
+    jobs: list[Job], out: Path, failures: dict[str, str], evaluates: bool
+) -> "pd.DataFrame | None":
+    """Complete the jobs and report on those that succeed; then raise if any has failed."""
+    from ginc.experiment.gathering import gather
+    from ginc.experiment.launcher import complete, open_pool
+
+    total = len({job.run.name for job in jobs} | failures.keys())
+    pending = [job for job in jobs if job.run.name not in failures and not job.is_done()]
+    if pending:
+        failures = failures | complete(pending, open_pool(jobs[0].config.launch, len(jobs)))
+    results = None
+    if evaluates and len(failures) < total:
+        from ginc.reporting.report import write_report
+
+        results = write_report(*gather([out]), out)
+    if failures:
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in failures.items())
+        raise GincError(f"{len(failures)} of {total} runs failed. {reasons}")
+    return results

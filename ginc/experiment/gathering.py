@@ -1,0 +1,48 @@
+"""Collect, from run folders, the tables that a report is made of."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ginc.config.schema import RESULT_SECTIONS
+from ginc.errors import GincError
+from ginc.evaluation.results import read_results
+from ginc.experiment.folders import CONFIG_FILE, Run, open_runs, read_config
+from ginc.reporting.pooling import KEYS, Record
+
+
+def gather(folders: list[Path]) -> tuple[list[Record], list[str]]:
+    """The evaluated runs in `folders`, and the names of the others."""
+    distinct = list(dict.fromkeys(folder.resolve() for folder in folders))
+    has_twins = len({folder.name for folder in distinct}) < len(distinct)
+    records, left_out, seen = [], [], set()
+    for index, folder in enumerate(distinct, start=1):
+        prefix = f"{index}-{folder.name}/" if has_twins else f"{folder.name}/"
+        for run in open_runs(folder):
+            if run.folder in seen:  # named by itself and through its grid
+                continue
+            seen.add(run.folder)
+            name = prefix + run.name if len(distinct) > 1 else run.name
+            if run.latest_evaluation():
+                records.append(record(run, name))
+            else:
+                left_out.append(name)
+    if not records:
+        raise GincError("no run there has been evaluated; `ginc eval DIR` does that")
+    return records, left_out
+
+
+def record(run: Run, name: str) -> Record:
+    evaluation, world = run.latest_evaluation(), run.world()
+    assert evaluation
+    tables = [read_results(run.folder / "log.csv"), read_results(evaluation / "results.csv")]
+    # At the last step, the full evaluation replaces the log's smaller one.
+    table = pd.concat(tables).drop_duplicates(["predictor", *KEYS], keep="last")
+    return Record(
+        name=name,
+        settings=read_config(evaluation / CONFIG_FILE).flat(*RESULT_SECTIONS),
+        world=world.fingerprint(whole=True),
+        vocab_size=world.vocab_size,
+        environment=run.read_note("environment.json", {})["launches"][-1],
+        results=table.assign(run=name),
+    )

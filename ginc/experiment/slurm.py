@@ -1,0 +1,109 @@
+"""Run jobs on a Slurm cluster, through submitit."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import submitit
+
+from ginc.config.schema import LaunchConfig
+from ginc.errors import GincError
+from ginc.experiment.job import Job
+from ginc.experiment.local import thread_variables
+
+_SUBMITTED = "slurm.json"
+_MINUTES = 24 * 60
+_REQUEUES = 100
+
+
+class _Task(submitit.helpers.Checkpointable):
+    """One rank. Slurm requeues it at a time limit, and it resumes from its checkpoint."""
+
+    def __call__(self, job: Job) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit would sit out `scancel`
+        submitit.helpers.TorchDistributedEnvironment().export(
+            set_cuda_visible_devices=False, overwrite=True
+        )
+        os.environ["NODE_RANK"] = os.environ["SLURM_NODEID"]
+        from ginc.experiment.worker import work
+
+        work(job)
+
+
+class SlurmPool:
+    """Jobs outlive a lost terminal, and the same command picks them up again."""
+
+    poll_seconds = 5.0
+
+    def __init__(self, launch: LaunchConfig, n_runs: int) -> None:
+        if not shutil.which("sbatch"):
+            raise GincError("launch.slurm is true, and this machine has no sbatch")
+        self._launch, self.capacity = launch, launch.workers or n_runs
+        self._running: dict[str, Job] = {}
+
+    def start(self, job: Job) -> None:
+        earlier = job.run.read_note(_SUBMITTED, {}).get("job")
+        if earlier and self._queue().get(earlier) == _job_name(job):
+            self._running[earlier] = job
+            return
+        launch, folder = self._launch, job.run.folder.resolve()
+        threads = launch.threads or 2
+        variables = thread_variables(threads).items()
+        executor = submitit.SlurmExecutor(
+            folder / "slurm", _REQUEUES, python=f"{shlex.quote(sys.executable)} -P"
+        )
+        executor.update_parameters(
+            job_name=_job_name(job),
+            time=_MINUTES,
+            nodes=launch.nodes,
+            ntasks_per_node=launch.devices,
+            cpus_per_task=threads,
+            gpus_per_node=launch.devices if launch.accelerator == "cuda" else None,
+            setup=[f"export {name}={value}" for name, value in variables],
+            srun_args=["--kill-on-bad-exit"],
+            stderr_to_stdout=True,
+            additional_parameters={
+                key.replace("-", "_"): True if value == "true" else value
+                for key, value in launch.slurm_options.items()
+            },
+        )
+        try:
+            submitted = executor.submit(_Task(), replace(job, run=replace(job.run, folder=folder)))
+        except submitit.core.utils.FailedJobError as error:
+            raise GincError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
+        job.run.write_note(_SUBMITTED, {"job": submitted.job_id})
+        self._running[submitted.job_id] = job
+
+    def finished(self) -> list[tuple[Job, str]]:
+        try:
+            gone = self._running.keys() - self._queue().keys()
+        except GincError:  # a busy controller; the jobs are unharmed
+            return []
+        ended = {number: self._running.pop(number) for number in gone}
+        return [
+            (job, f"Slurm job {number} ended early; see {job.run.folder / 'slurm'}")
+            for number, job in ended.items()
+        ]
+
+    def stop(self) -> None:
+        if self._running:
+            subprocess.run(["scancel", *self._running], check=False)
+
+    def _queue(self) -> dict[str, str]:
+        """Names by job id. submitit's own view needs accounting, which not every cluster has."""
+        listed = subprocess.run(
+            ["squeue", "--me", "--all", "--noheader", "--format=%i %j"],
+            capture_output=True,
+            text=True,
+        )
+        if listed.returncode:
+            raise GincError(f"squeue failed: {' '.join(listed.stderr.split())}")
+        return dict(line.partition(" ")[::2] for line in listed.stdout.splitlines())
+
+
+def _job_name(job: Job) -> str:
+    return f"ginc:{job.run.name}"

@@ -1,0 +1,47 @@
+"""A run's model, as a predictor."""
+
+import torch
+
+from ginc import files
+from ginc.config.schema import Config
+from ginc.data.world import World
+from ginc.data.world_file import pretraining_world
+from ginc.errors import GincError
+from ginc.evaluation.network import Network
+from ginc.experiment.folders import Run, open_runs
+from ginc.models import build_model
+from ginc.training.checkpoint import load_tensors
+
+
+def new_network(config: Config, world: World) -> Network:
+    with torch.random.fork_rng(devices=[]):  # the caller's random state stays as it is
+        torch.default_generator.manual_seed(config.train.seed)
+        module = build_model(config, world.vocab_size)
+    return Network(
+        module,
+        config.model.kind,
+        pretraining_world(world, config),
+        config.train.context_length,
+        targets=config.train.targets,
+    )
+
+
+def open_network(run: Run, device: str | torch.device) -> Network:
+    if not run.weights.exists():
+        raise GincError(f"{run.folder} has not finished training; run its command again")
+    network = new_network(run.config(), run.world())
+    load_tensors(run.weights, network.module)
+    network.module.to(device).eval()
+    return network
+
+
+def load_model(folder: files.PathLike, device: str | torch.device | None = None) -> Network:
+    """The trained model of a run, by default on a GPU if there is one.
+
+    Pass it to `ginc.evaluate`, or call it on tokens. `.module` is the torch module, and `.world`
+    the world that it was trained on.
+    """
+    runs = open_runs(folder)
+    if len(runs) > 1:
+        raise GincError(f"{folder} holds {len(runs)} runs; name one, such as {runs[0].folder}")
+    return open_network(runs[0], device or ("cuda" if torch.cuda.is_available() else "cpu"))

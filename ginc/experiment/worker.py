@@ -1,0 +1,133 @@
+"""The process that trains and evaluates one run. Under DDP each rank is one of these."""
+
+import datetime
+import json
+import math
+import os
+import platform
+import sys
+import threading
+import time
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ginc import __version__, files
+from ginc.config.schema import Config
+from ginc.data.dataset import load_dataset, prompt_sets
+from ginc.errors import GincError
+from ginc.evaluation.exact import EXACT_NAMES
+from ginc.evaluation.scorer import Scorer
+from ginc.experiment.folders import Run
+from ginc.experiment.job import Job
+from ginc.experiment.mirror import Mirror
+from ginc.experiment.trained import new_network, open_network
+from ginc.hmm.threads import available_cores
+from ginc.training import checkpoint
+from ginc.training.engine import accelerator, training_dtype
+
+ENVIRONMENT = "environment.json"
+
+
+def work(job: Job) -> None:
+    torch.set_num_threads(available_cores())
+    is_first = os.environ["RANK"] == "0"
+    try:
+        with ExitStack() as stack:
+            if is_first:
+                stack.enter_context(files.locked(job.run.folder, ".worker-lock"))
+                job.set_status("starting")
+            mirror = Mirror(job) if is_first and job.config.wandb.mode != "disabled" else None
+            if not job.run.weights.exists():
+                _train(job, mirror, is_first)
+            if is_first and job.evaluates and not job.run.is_evaluated_as(job.config):
+                _evaluate(job)
+            if mirror:
+                mirror.finish()
+    except Exception as error:
+        is_ours = isinstance(error, GincError | OSError)
+        message = str(error) if is_ours else f"{error!r}; see {job.run.output}"
+        if is_first:
+            job.set_status("failed", error=message)
+        raise
+
+
+def _train(job: Job, mirror: Mirror | None, is_first: bool) -> None:
+    from ginc.training.trainer import fit  # evaluation alone has no use for Lightning
+
+    run, config, world = job.run, job.config, job.run.world()
+
+    def progress(step: int, loss: float, seconds_left: float, rows: list[dict[str, Any]]) -> None:
+        detail = f"step {step:,} of {config.train.steps:,}, loss {loss:.3f}"
+        if not math.isnan(seconds_left):
+            detail += f", {datetime.timedelta(seconds=round(seconds_left))} left"
+        job.set_status("training", share=step / config.train.steps, detail=detail)
+        if mirror:
+            mirror.log(rows)
+
+    network, dataset = new_network(config, world), load_dataset(run.corpus(config))
+    launches = run.read_note(ENVIRONMENT, {"version": files.FORMAT_VERSION, "launches": []})
+    launches["launches"].append(_environment(config, network.module))
+    if is_first:
+        run.write_note(ENVIRONMENT, launches)
+    started = time.monotonic()
+    fit(
+        network,
+        config,
+        world,
+        dataset.train.tokens,
+        dataset.validation.tokens,
+        run.folder,
+        progress,
+    )
+    if is_first:
+        launches["launches"][-1]["seconds"] = round(time.monotonic() - started, 1)
+        run.write_note(ENVIRONMENT, launches)
+        checkpoint.save_tensors(run.weights, checkpoint.weights(network.module))
+
+
+def _environment(config: Config, model: torch.nn.Module) -> dict[str, Any]:
+    device = torch.device(accelerator(config))
+    cpu = f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}"
+    return {
+        "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "device": torch.cuda.get_device_name() if device.type == "cuda" else cpu,
+        "processes": config.launch.devices * config.launch.nodes,
+        "threads": torch.get_num_threads(),
+        "precision": str(training_dtype(config, device)).removeprefix("torch."),
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "versions": {
+            "ginc": __version__,
+            "python": platform.python_version(),
+            **{name: version(name) for name in ("torch", "lightning", "numpy", "numba")},
+        },
+    }
+
+
+def _evaluate(job: Job) -> None:
+    run, config = job.run, job.config
+    network, tables = open_network(run, accelerator(config)), []
+    n_sets = len(config.prompts.conditions) * len(config.prompts.example_lengths)
+    for done, prompts in enumerate(prompt_sets(run.world(), config.prompts)):
+        detail = f"{prompts.condition} prompts of example length {prompts.example_length}"
+        job.set_status("evaluating", share=done / n_sets, detail=detail)
+        scorer = Scorer(prompts, network.world, config.eval, config.prompts.n_examples)
+        tables.append(scorer.score([network, *EXACT_NAMES]))
+    run.add_evaluation(config, pd.concat(tables).assign(step=config.train.steps))
+
+
+def _follow_parent() -> None:
+    """The parent holds our standard input open, so its end means that the parent is gone."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    request = json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_follow_parent, daemon=True).start()
+    asked = Run(request["name"], Path(request["folder"]))
+    work(Job(asked, Config.model_validate(request["config"]), request["evaluates"]))

@@ -1,0 +1,227 @@
+"""The figures of one section of a report, each with its caption."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from ginc import files
+from ginc.evaluation.exact import FLOOR_RANGE
+from ginc.evaluation.results import DOCUMENTS
+from ginc.reporting import style, wording
+from ginc.reporting.pooling import Section, Series
+from ginc.reporting.style import GREY, curve, key, legend, look, panels
+
+FIGURE_NAMES = ("accuracy", "posterior", "distance", "emergence", "loss")
+_HATCH: dict[str, Any] = {
+    "facecolor": "none",
+    "edgecolor": "0.6",
+    "hatch": "//////",
+    "linewidth": 0,
+}
+
+Drawn = tuple[Figure, str] | None
+
+
+@dataclass(frozen=True)
+class SavedFigure:
+    name: str
+    png: Path
+    caption: str
+
+
+def save_figures(section: Section, folder: Path, prefix: str) -> Iterator[SavedFigure]:
+    """Draw those figures that the section has results for, as PNG and PDF."""
+    drawers = (_accuracy, _posterior, _distance, _emergence, _loss)
+    for name, draw in zip(FIGURE_NAMES, drawers, strict=True):
+        with matplotlib.rc_context(style.RC):
+            if (drawn := draw(section)) is None:
+                continue
+            figure, caption = drawn
+            figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+            figure.set_layout_engine(None)  # laying out is most of the time, so do it once
+            for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+                with files.atomic(folder / f"{prefix}{name}.{suffix}") as scratch:
+                    figure.savefig(scratch, dpi=220, metadata=metadata)
+        yield SavedFigure(name, folder / f"{prefix}{name}.png", caption)
+
+
+def _by_examples(
+    section: Section, drawn: list[Series], rows: list[tuple[str, str, str]]
+) -> tuple[Figure, np.ndarray, list[Any]]:
+    """A column for each length, and a row for each (condition, metric, axis label)."""
+    lengths = section.settings["prompts.example_lengths"]
+    figure, grid = panels(len(rows), len(lengths), sharex=True, sharey="row")
+    is_beyond = False
+    for (condition, metric, label), row in zip(rows, grid, strict=True):
+        row[0].set_ylabel(label)
+        for length, axes in zip(lengths, row, strict=True):
+            for series in reversed(drawn):
+                found = series.final(condition=condition, metric=metric, example_length=length)
+                scale = 100 if metric == "accuracy" else 1
+                curve(axes, found, "n_examples", scale, **look(section, series))
+                is_beyond |= bool(found["beyond_context"].any())
+    for length, top, bottom in zip(lengths, grid[0], grid[-1], strict=True):
+        top.set_title(f"Example length {length}")
+        bottom.set_xlabel("Examples")
+    style.examples_axis(grid[0, 0], section.settings["prompts.n_examples"])
+    hollow = key("past training context", marker="o", markerfacecolor="white", linestyle="none")
+    return figure, grid, [hollow] * is_beyond
+
+
+def _accuracy(section: Section) -> Drawn:
+    conditions, drawn = section.settings["prompts.conditions"], section.models + section.exact
+    rows = [(each, "accuracy", f"Accuracy (%)\n{wording.CONCEPTS[each]}") for each in conditions]
+    figure, grid, marks = _by_examples(section, drawn, rows)
+    bayes, vocab_size = section.exact[0], section.records[0].vocab_size
+    floors = ["accuracy", *(f"accuracy_at_floor_{floor:g}" for floor in FLOOR_RANGE)]
+    has_floor = not bayes.select(metric=floors[1]).empty
+    for condition, row in zip(conditions, grid, strict=True):
+        for length, axes in zip(section.settings["prompts.example_lengths"], row, strict=True):
+            axes.axhline(100 / vocab_size, color=GREY, linestyle=":")
+            axes.set_ylim(-2, 103)
+            if has_floor:
+                found = [
+                    bayes.final(condition=condition, example_length=length, metric=metric)
+                    for metric in floors
+                ]
+                values = 100 * np.stack([each["value"] for each in found])
+                along = found[0]["n_examples"].to_numpy(float)
+                axes.fill_between(along, values.min(axis=0), values.max(axis=0), zorder=1, **_HATCH)
+    if has_floor:
+        marks.append(Patch(label="bayes, floors {:g} to {:g}".format(*FLOOR_RANGE), **_HATCH))
+    legend(figure, section, drawn, key("chance", linestyle=":"), *marks)
+    return figure, (
+        "How often the most probable next token is the label, against the number of examples "
+        f"before the query. Chance is 1 in {vocab_size}. {wording.prompt_notes(section)}"
+    )
+
+
+def _posterior(section: Section) -> Drawn:
+    if "gold" not in section.settings["prompts.conditions"]:
+        return None
+    rows = [
+        ("gold", "true_concept_mass", "Mass on the true concept"),
+        ("gold", "posterior_entropy", "Entropy (nats)"),
+    ]
+    figure, grid, _ = _by_examples(section, section.exact, rows)
+    grid[0, 0].set_ylim(0, 1.03)
+    legend(figure, section, section.exact)
+    n_prompts = section.settings["prompts.n_prompts"]
+    return figure, (
+        "How the exact posterior over concepts concentrates on prompts from seen concepts, after "
+        f"the query's input. Bands are 95% t intervals over {n_prompts:,} prompts. "
+        + wording.exact_notes(section, ["gold"])
+    )
+
+
+def _distance(section: Section) -> Drawn:
+    condition = section.settings["prompts.conditions"][0]
+    rows = [
+        (condition, "cross_entropy", "Cross-entropy (nats)"),
+        (condition, "kl_to_bayes", "KL to bayes (nats)"),
+    ]
+    drawn = [*section.models, section.exact[0]]
+    figure, _, marks = _by_examples(section, drawn, rows)
+    legend(figure, section, drawn, *marks)
+    return figure, (
+        f"At the query, on prompts from {wording.CONCEPTS[condition]}: cross-entropy against the true "
+        "concept's next-token distribution, and KL(bayes ‖ model). "
+        + wording.prompt_notes(section, [condition])
+    )
+
+
+def _emergence(section: Section) -> Drawn:
+    def during_training(series: Series) -> Any:
+        rows = series.select(condition="gold", metric="accuracy")
+        scored = rows[rows["step"] == 0]  # as many examples as the log has, at every step
+        return (
+            rows.merge(scored[["example_length", "n_examples"]])
+            .query("step > 0")
+            .sort_values("step")
+        )
+
+    logs = {series: rows for series in section.models if len(rows := during_training(series))}
+    if not logs:
+        return None
+    lengths = sorted({length for rows in logs.values() for length in rows["example_length"]})
+    counts = sorted({count for rows in logs.values() for count in rows["n_examples"]})
+    lines = dict(zip(counts[::-1], ["-", "--", "-.", ":"] * len(counts), strict=False))
+    figure, grid = panels(1, len(lengths), sharex=True, sharey=True)
+    bayes = section.exact[0]
+    for length, axes in zip(lengths, grid[0], strict=True):
+        for count, line in lines.items():
+            where = {"example_length": length, "n_examples": count}
+            for value in bayes.final(condition="gold", metric="accuracy", **where)["value"]:
+                axes.axhline(100 * value, color="black", linestyle=line, linewidth=0.8)
+            for series, rows in logs.items():
+                rows = rows[(rows["example_length"] == length) & (rows["n_examples"] == count)]
+                size = 3 if line == "-" else 0
+                curve(
+                    axes,
+                    rows,
+                    "step",
+                    100,
+                    linestyle=line,
+                    markersize=size,
+                    **look(section, series),
+                )
+        axes.set(title=f"Example length {length}", xlabel="Training step", ylim=(-2, 103))
+        _log_axis(axes, "x")
+    grid[0, 0].set_ylabel("Accuracy (%)")
+    marks = [key(f"{count} examples", linestyle=line) for count, line in lines.items()]
+    legend(figure, section, list(logs), key(bayes.label, color="black", linewidth=0.8), *marks)
+    n_prompts = next(iter(logs.values()))["n"].iloc[0]
+    return figure, (
+        "Accuracy on prompts from seen concepts as training goes on. The gap between a model's two "
+        f"lines is what it gains from examples. {wording.bands(section, f'{n_prompts:,} prompts')} "
+        f"The last step is the full evaluation. {wording.context_note(list(logs.values()))}"
+    )
+
+
+def _loss(section: Section) -> Drawn:
+    figure, ((left, right),) = panels(1, 2, sharex=True)
+    floors = set()
+    for series in section.models:
+        training, held_out, distance = (
+            series.select(condition=DOCUMENTS, metric=metric).query("step > 0").sort_values("step")
+            for metric in ("train_loss", "loss", "kl_to_bayes")
+        )
+        own = look(section, series)
+        curve(left, training, "step", color=own["color"], linewidth=0.6)
+        curve(left, held_out, "step", **own)
+        curve(right, distance, "step", **own)
+        rows = series.records[0].results
+        floors |= set(
+            rows.loc[(rows["predictor"] == "bayes") & (rows["metric"] == "loss"), "value"]
+        )
+    for floor in floors:
+        left.axhline(floor, color="black", linewidth=0.8)
+    left.set(xlabel="Training step", ylabel="Loss (nats a token)")
+    right.set(xlabel="Training step", ylabel="KL to bayes (nats a token)")
+    _log_axis(left, "x")
+    if floors:
+        _log_axis(right, "y")
+    marks = [key("Bayes loss", color="black", linewidth=0.8), key("training loss", linewidth=0.6)]
+    legend(figure, section, section.models, *marks)
+    n_documents = section.settings["corpus.n_validation_documents"]
+    return figure, (
+        "Loss on held-out documents, and KL(bayes ‖ model) over all their positions. The Bayes loss "
+        "is that of the exact mixture, with no floor, reading the same windows as the model. "
+        + wording.bands(section, f"{n_documents:,} documents")
+    )
+
+
+def _log_axis(axes: Any, name: str) -> None:
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1.0,) if high > 30 * low else (1.0, 2.0, 5.0)))
+    axis.set_major_formatter(style.PLAIN_NUMBER)
+    axis.set_minor_formatter(NullFormatter())

@@ -1,0 +1,55 @@
+"""Write a report's files, and print its table."""
+
+import base64
+import re
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from ginc import __version__, files
+from ginc.evaluation.results import write_results
+from ginc.reporting.figures import FIGURE_NAMES, save_figures
+from ginc.reporting.pooling import Record, pooled_table, sections
+from ginc.reporting.tables import accuracy_table, print_tables
+
+_OUR_FIGURE = re.compile(rf"(\d+-)?({'|'.join(FIGURE_NAMES)})\.(png|pdf)")
+
+
+def write_report(records: list[Record], left_out: list[str], folder: Path) -> pd.DataFrame:
+    """Returns what results.csv holds. `left_out` names the runs that have no results."""
+    results = pd.concat([record.results for record in records], ignore_index=True)
+    write_results(results, folder / "results.csv")
+    found = sections(records)
+    if any(len(series.records) > 1 for section in found for series in section.models):
+        write_results(pooled_table(found), folder / "pooled.csv")
+    else:
+        (folder / "pooled.csv").unlink(missing_ok=True)
+    print_tables(found)
+
+    for earlier in (folder / "figures").glob("*"):
+        if _OUR_FIGURE.fullmatch(earlier.name):
+            earlier.unlink()
+    parts = [
+        {
+            "section": section,
+            "figures": list(
+                save_figures(section, folder / "figures", f"{number}-" * (len(found) > 1))
+            ),
+            "tables": [
+                accuracy_table(section, each) for each in section.settings["prompts.conditions"]
+            ],
+        }
+        for number, section in enumerate(found, start=1)
+    ]
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("ginc.reporting", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    pages.filters["base64"] = lambda path: base64.b64encode(path.read_bytes()).decode()
+    page = pages.get_template("report.html").render(
+        name=folder.resolve().name, parts=parts, left_out=left_out, version=__version__
+    )
+    files.write_text(folder / "report.html", page)
+    return results

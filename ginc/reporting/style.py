@@ -1,0 +1,95 @@
+"""How figures look: one colour for each predictor, and one way to draw a curve."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from ginc.reporting.pooling import Section, Series
+
+RC: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "0.92",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a name with a dollar sign stays text
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+PLAIN_NUMBER = FuncFormatter(lambda value, _: f"{value:g}")
+GREY = "0.45"
+WIDTH_INCHES = 7.2
+
+# Okabe and Ito's palette, which stays distinct for colour-blind readers. Markers differ as well.
+_LOOKS = {
+    "transformer": ("#0072B2", "o^<>ph"),
+    "lstm": ("#D55E00", "svPX*8"),
+    "bayes": ("#000000", "D"),
+    "prompt_bayes": ("#009E73", "d"),
+}
+
+
+def look(section: Section, series: Series) -> dict[str, Any]:
+    """A predictor's colour and marker. Its further variants get lighter shades of that colour."""
+    colour, markers = _LOOKS[series.predictor]
+    variants = [each for each in section.models if each.predictor == series.predictor]
+    index = variants.index(series) if series in variants else 0
+    white = 0.6 * index / max(len(variants) - 1, 1)
+    shade = tuple(white + (1 - white) * part for part in to_rgb(colour))
+    return {"color": shade, "marker": markers[index % len(markers)]}
+
+
+def panels(n_rows: int, n_columns: int, **sharing: Any) -> tuple[Figure, np.ndarray]:
+    """A figure and its axes (row, column)."""
+    width = max(WIDTH_INCHES, 1.6 * n_columns)
+    figure = Figure(figsize=(width, 0.55 + 1.75 * n_rows), layout="constrained")
+    return figure, figure.subplots(n_rows, n_columns, squeeze=False, **sharing)
+
+
+def curve(axes: Axes, rows: pd.DataFrame, x: str, scale: float = 1, **style: Any) -> None:
+    """A line with its band. Points beyond the training context are hollow."""
+    along = rows[x].to_numpy(float)
+    value, low, high = (
+        scale * rows[name].to_numpy(float) for name in ("value", "ci_low", "ci_high")
+    )
+    beyond = rows["beyond_context"].fillna(False).to_numpy(bool)
+    axes.fill_between(along, low, high, color=style["color"], alpha=0.15, linewidth=0)
+    axes.plot(along, value, **style)
+    if beyond.any():
+        hollow = style | {"linestyle": "none", "markerfacecolor": "white"}
+        axes.plot(along[beyond], value[beyond], **hollow)
+
+
+def examples_axis(axes: Axes, n_examples: list[int]) -> None:
+    axes.set_xscale("symlog", base=2, linthresh=1, linscale=0.5)
+    top = max(n_examples)
+    ticks = n_examples if len(n_examples) <= 8 else [0, *(2**k for k in range(top.bit_length()))]
+    axes.set_xticks(ticks[:: 1 + len(ticks) // 10])
+    axes.set_xlim(min(n_examples) * 0.8 - 0.3, max(top * 1.25, 0.3))
+    axes.xaxis.set_major_formatter(PLAIN_NUMBER)
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
+def legend(figure: Figure, section: Section, drawn: list[Series], *others: Any) -> None:
+    handles = [Line2D([], [], label=series.label, **look(section, series)) for series in drawn]
+    handles += others
+    longest = max(len(handle.get_label()) for handle in handles)  # type: ignore[arg-type]
+    columns = max(1, min(len(handles), 120 // (longest + 7)))
+    n_rows = -(-len(handles) // columns)
+    figure.set_figheight(figure.get_figheight() + 0.17 * n_rows)
+    figure.legend(handles=handles, loc="outside upper center", ncols=-(-len(handles) // n_rows))
+
+
+def key(label: str, **style: Any) -> Line2D:
+    """A legend entry that explains a mark."""
+    return Line2D([], [], label=label, **{"color": GREY, **style})

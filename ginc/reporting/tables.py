@@ -1,0 +1,90 @@
+"""The accuracy table, for the terminal and for the page."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ginc.reporting import wording
+from ginc.reporting.pooling import Section
+
+_MOST_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class AccuracyTable:
+    title: str
+    header: list[str]
+    groups: list[list[list[str]]]
+    """For each example length, its rows of cells."""
+    note: str
+
+
+def accuracy_table(section: Section, condition: str) -> AccuracyTable:
+    counts = section.settings["prompts.n_examples"]
+    if len(counts) > _MOST_COLUMNS:
+        counts = [
+            counts[i * (len(counts) - 1) // (_MOST_COLUMNS - 1)] for i in range(_MOST_COLUMNS)
+        ]
+    groups, is_beyond = [], False
+    for length in section.settings["prompts.example_lengths"]:
+        lines = [(series.label, series, "accuracy") for series in section.models + section.exact]
+        lines += [
+            (f"impossible for {each.predictor}", each, "impossible_share") for each in section.exact
+        ]
+        group: list[list[str]] = []
+        for label, series, metric in lines:
+            rows = series.final(condition=condition, metric=metric, example_length=length)
+            rows = rows[rows["n_examples"].isin(counts)]
+            if metric == "accuracy" or rows["value"].any():
+                group.append(["" if group else str(length), label, *_cells(rows)])
+                is_beyond |= bool(rows["beyond_context"].any())
+        groups.append(group)
+    notes = (
+        wording.bands(section, f"{section.settings['prompts.n_prompts']:,} prompts", "Intervals"),
+        "± is the widest side of an interval in the row.",
+        "* marks prompts longer than the model's training context." * is_beyond,
+        wording.exact_notes(section, [condition]),
+    )
+    return AccuracyTable(
+        title=f"Accuracy (%) on {wording.CONCEPTS[condition]}, by number of examples",
+        header=["length", "predictor", *map(str, counts), "±"],
+        groups=groups,
+        note=" ".join(filter(None, notes)),
+    )
+
+
+def _cells(rows: pd.DataFrame) -> list[str]:
+    values = rows["value"]
+    margin = max((rows["ci_high"] - values).max(), (values - rows["ci_low"]).max())
+    marks = ["*" if beyond else " " for beyond in rows["beyond_context"]]
+    return [
+        *(f"{100 * value:.1f}{mark}" for value, mark in zip(values, marks, strict=True)),
+        f"{100 * margin:.1f}",
+    ]
+
+
+def print_tables(sections: list[Section]) -> None:
+    """The first condition of each section; the page has them all."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = console.width if console.is_terminal else 120
+    for section in sections:
+        content = accuracy_table(section, section.settings["prompts.conditions"][0])
+        title = f"{section.title}\n{content.title}".strip()
+        table = Table(title=title, box=box.SIMPLE_HEAD, padding=0, title_justify="left")
+        for index, name in enumerate(content.header):
+            is_label = index == 1
+            table.add_column(
+                name + " ",
+                justify="left" if index < 2 else "right",
+                no_wrap=not is_label,
+                overflow="fold",
+            )
+        for group in content.groups:
+            for row in group:
+                table.add_row(
+                    *row, end_section=row is group[-1] and group is not content.groups[-1]
+                )
+        console.print(table, content.note, "", sep="\n")

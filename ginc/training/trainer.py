@@ -1,0 +1,63 @@
+"""Train a model with Lightning, from the start or from its folder's checkpoint."""
+
+import logging
+import signal
+import warnings
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from ginc.config.schema import Config
+from ginc.data.world import World
+from ginc.evaluation.network import Network
+from ginc.training.engine import accelerator
+from ginc.training.learner import Learner
+from ginc.training.recorder import Progress, Recorder
+
+
+class _StopOnSigterm(lightning.Callback):
+    """Lightning would exit with status 0. Files are written atomically, so just dying is safe."""
+
+    def on_train_start(self, *_: Any) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def fit(
+    network: Network,
+    config: Config,
+    world: World,
+    corpus: np.ndarray,
+    validation: np.ndarray,
+    folder: Path,
+    progress: Progress,
+) -> None:
+    """Train `network.module` in place, with its log and checkpoint in `folder`.
+
+    Under DDP every rank calls this, with torchrun's variables set.
+    """
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    learner = Learner(network.module, config, network.world, corpus)
+    recorder = Recorder(learner, network, world, validation, folder, progress)
+    launch = config.launch
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")  # advice on loaders that we lack
+        trainer = lightning.Trainer(
+            accelerator=accelerator(config),
+            devices=launch.devices,
+            num_nodes=launch.nodes,
+            strategy="ddp" if launch.devices * launch.nodes > 1 else "auto",
+            plugins=[LightningEnvironment()],  # so that Slurm's variables switch nothing unasked
+            callbacks=[_StopOnSigterm(), recorder],
+            max_epochs=1,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        trainer.fit(learner)
+    if trainer.is_global_zero:
+        recorder.write_log()  # again, in case the last attempt died just after its last checkpoint
