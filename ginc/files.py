@@ -74,7 +74,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def check_writable_as(folder: Path, kind: str) -> dict[str, Any]:
-    """Refuse a folder that holds anything but ginc's own output of this kind. Gives its manifest."""
+    """The manifest of a folder that is empty or holds ginc's own output of this kind."""
     manifest = read_manifest(folder)
     if manifest["kind"] is None and folder.exists():
         if any(not entry.name.startswith(".") for entry in folder.iterdir()):

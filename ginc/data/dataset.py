@@ -62,6 +62,13 @@ def write_dataset(folder: Path, world: World, config: Config, with_prompts: bool
     corpus, settings = config.corpus, data_settings(config)
     stored = files.check_writable_as(folder, "dataset")
     files.check_same_settings(folder, stored.get("settings", {}), settings)
+    splits = {
+        "train": (corpus.n_documents, corpus.document_length),
+        "validation": (corpus.n_validation_documents, corpus.validation_length),
+    }
+    splits = {split: shape for split, shape in splits.items() if not (folder / split).exists()}
+    n_tokens = sum(count * length for count, length in splits.values())
+    _check_disk(folder, n_tokens * bytes_per_token(world, corpus.hidden_states))
     sets = itertools.product(config.prompts.conditions, config.prompts.example_lengths)
     files.write_manifest(
         folder, "dataset", prompts=list(sets) if with_prompts else [], settings=settings
@@ -69,14 +76,8 @@ def write_dataset(folder: Path, world: World, config: Config, with_prompts: bool
     store_world(world, folder)
 
     sampler = Sampler(pretraining_world(world, config).document_mixture())
-    for split, count, length in (
-        ("train", corpus.n_documents, corpus.document_length),
-        ("validation", corpus.n_validation_documents, corpus.validation_length),
-    ):
-        if (folder / split).exists():
-            continue
+    for split, (count, length) in splits.items():
         with files.atomic(folder / split) as scratch:
-            _check_disk(folder, count * length * bytes_per_token(world, corpus.hidden_states))
             stream = keys.stream("documents", split, corpus.seed)
             at_once = max(1, _TOKENS_AT_ONCE // (length + 64))
             for first in range(0, max(count, 1), at_once):
@@ -93,6 +94,7 @@ def write_dataset(folder: Path, world: World, config: Config, with_prompts: bool
 
 
 def _check_disk(folder: Path, needed: int) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     if needed > (free := shutil.disk_usage(folder).free):
         raise GincError(
             f"the corpus needs {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB; "

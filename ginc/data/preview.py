@@ -10,19 +10,16 @@ def preview(dataset: Dataset) -> str:
     world = dataset.world
     lines = [f"{dataset.folder}: {world}", ""]
     for name, documents in (("training", dataset.train), ("validation", dataset.validation)):
-        lines.append(
-            "{:,} {} documents of {:,} tokens".format(
-                len(documents), name, documents.tokens.shape[1]
-            )
-        )
+        lines.append(f"{len(documents):,} {name} documents of {documents.tokens.shape[1]:,} tokens")
         for tokens, concept in zip(documents.tokens[:_ROWS], documents.concepts, strict=False):
             more = " ..." * (len(tokens) > _TOKENS)
             lines.append(f"  concept {concept}: {world.decode(tokens[:_TOKENS])}{more}")
     for (condition, length), prompts in dataset.prompts.items():
         shown = min(_EXAMPLES, prompts.n_examples)
         text = world.decode(prompts.tokens[0, : prompt_length(shown, length)])
+        label = world.vocabulary[prompts.labels[0, shown]]
         lines += [
-            f"{len(prompts):,} {condition} prompts of {prompts.n_examples} examples of length {length}",
-            f"  concept {prompts.concepts[0]}, first {shown} examples: {text} -> {world.vocabulary[prompts.labels[0, shown]]}",
+            f"{len(prompts):,} {condition} prompts, {prompts.n_examples} examples of {length}",
+            f"  concept {prompts.concepts[0]}, after {shown} examples: {text} -> {label}",
         ]
     return "\n".join(lines)

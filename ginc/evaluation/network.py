@@ -16,7 +16,7 @@ _TOKENS_AT_ONCE_ELSEWHERE = 131_072
 
 
 def run_module(module: nn.Module, *arrays: np.ndarray) -> Any:
-    """Call `module` on its device, in evaluation mode and full precision, and leave it as it was."""
+    """Call `module` on its device, in evaluation mode and full precision. It stays as it was."""
     device = next(module.parameters(), torch.empty(0)).device
     modes = [(part, part.training) for part in module.modules()]
     exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # TF32 is cuDNN's default
@@ -36,12 +36,8 @@ class Network(Predictor):
     def __init__(
         self, module: nn.Module, name: str, world: World, trained_length: int, **details: Any
     ) -> None:
-        self.module, self.name, self.world, self.trained_length = (
-            module,
-            name,
-            world,
-            trained_length,
-        )
+        self.module, self.name, self.world = module, name, world
+        self.trained_length = trained_length
         self.max_length = getattr(module, "max_length", None)
         self._details = details
 

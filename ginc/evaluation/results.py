@@ -57,5 +57,4 @@ def read_results(path: Path) -> pd.DataFrame:
             dtype=COLUMNS,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )

@@ -45,7 +45,7 @@ def evaluate(
     A predictor is a loaded model, a `Predictor`, a plain function, or the name of an exact one.
     A model trained on another world than that of the prompts is refused unless `other_world`.
     """
-    listed = list(predictors) if isinstance(predictors, list | tuple) else [predictors]
+    listed: list[Any] = list(predictors) if isinstance(predictors, list | tuple) else [predictors]
     settings = validate({"eval.bayes_floor": bayes_floor, "eval.emission_noise": emission_noise})
     scorer = Scorer(prompts, _pretraining(listed, prompts, other_world), settings.eval, n_examples)
     return scorer.score(listed)

@@ -206,13 +206,13 @@ def _filter(
                 is_predicted = True
             if slot >= 0:
                 possible[sequence, slot] = True
-                normaliser = 1.0 / _evidence(scratch)
+                evidence = _evidence(scratch)
                 for component in range(posterior.shape[2]):
                     cell = (component // WIDTH, component % WIDTH)
                     joint = scratch.mass[cell] * scratch.scale[cell]
-                    posterior[sequence, slot, component] = joint * normaliser
+                    posterior[sequence, slot, component] = joint / evidence
                 if wants_prediction:
-                    _emit(tables, scratch, normaliser, prediction[sequence, slot])
+                    _emit(tables, scratch, 1 / evidence, prediction[sequence, slot])
 
         log_likelihood[sequence] = log_largest + np.log(_evidence(scratch))
 

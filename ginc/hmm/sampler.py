@@ -1,4 +1,4 @@
-"""Walk a mixture's HMMs, with alias tables: a draw is one look-up, whatever the number of states."""
+"""Walk a mixture's HMMs, with alias tables: a draw is one look-up, however many states."""
 
 from typing import NamedTuple
 

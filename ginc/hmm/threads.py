@@ -15,7 +15,7 @@ _TOKENS_PER_THREAD = 200_000
 
 def available_cores() -> int:
     """The cores that this process may run on, or NUMBA_NUM_THREADS if that is set."""
-    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return numba.config.NUMBA_NUM_THREADS
 
 
 def over_rows(work: Callable[[slice], None], n_rows: int, cost_per_row: int) -> None:

@@ -131,8 +131,8 @@ def _distance(section: Section) -> Drawn:
     figure, _, marks = _by_examples(section, drawn, rows)
     legend(figure, section, drawn, *marks)
     return figure, (
-        f"At the query, on prompts from {wording.CONCEPTS[condition]}: cross-entropy against the true "
-        "concept's next-token distribution, and KL(bayes ‖ model). "
+        f"At the query, on prompts from {wording.CONCEPTS[condition]}: cross-entropy against "
+        "the true concept's next-token distribution, and KL(bayes ‖ model). "
         + wording.prompt_notes(section, [condition])
     )
 
@@ -212,8 +212,8 @@ def _loss(section: Section) -> Drawn:
     legend(figure, section, section.models, *marks)
     n_documents = section.settings["corpus.n_validation_documents"]
     return figure, (
-        "Loss on held-out documents, and KL(bayes ‖ model) over all their positions. The Bayes loss "
-        "is that of the exact mixture, with no floor, reading the same windows as the model. "
+        "Loss on held-out documents, and KL(bayes ‖ model) over all their positions. The Bayes "
+        "loss is that of the exact mixture, with no floor, on the same windows as the model. "
         + wording.bands(section, f"{n_documents:,} documents")
     )
 

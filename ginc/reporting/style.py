@@ -66,7 +66,7 @@ def curve(axes: Axes, rows: pd.DataFrame, x: str, scale: float = 1, **style: Any
     axes.fill_between(along, low, high, color=style["color"], alpha=0.15, linewidth=0)
     axes.plot(along, value, **style)
     if beyond.any():
-        hollow = style | {"linestyle": "none", "markerfacecolor": "white"}
+        hollow: dict[str, Any] = style | {"linestyle": "none", "markerfacecolor": "white"}
         axes.plot(along[beyond], value[beyond], **hollow)
 
 

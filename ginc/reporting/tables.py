@@ -73,7 +73,7 @@ def print_tables(sections: list[Section]) -> None:
     for section in sections:
         content = accuracy_table(section, section.settings["prompts.conditions"][0])
         title = f"{section.title}\n{content.title}".strip()
-        table = Table(title=title, box=box.SIMPLE_HEAD, padding=0, title_justify="left")
+        table = Table(box=box.SIMPLE_HEAD, padding=0)
         for index, name in enumerate(content.header):
             is_label = index == 1
             table.add_column(
@@ -87,4 +87,4 @@ def print_tables(sections: list[Section]) -> None:
                 table.add_row(
                     *row, end_section=row is group[-1] and group is not content.groups[-1]
                 )
-        console.print(table, content.note, "", sep="\n")
+        console.print(title, table, content.note, "", sep="\n")

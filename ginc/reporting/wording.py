@@ -10,7 +10,7 @@ CONCEPTS = {"gold": "seen concepts", "unseen": "unseen concepts"}
 def bands(section: Section, sample: str, noun: str = "Bands") -> str:
     pooled = [len(series.records) for series in section.models if len(series.records) > 1]
     if not pooled:
-        return f"{noun} are 95% intervals over {sample}; they leave out the variation between training seeds."
+        return f"{noun} are 95% intervals over {sample}, for one training seed."
     counts = " or ".join(map(str, sorted(set(pooled))))
     others = "exact predictors" if len(pooled) == len(section.models) else "the rest"
     return (

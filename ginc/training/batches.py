@@ -33,7 +33,7 @@ class Batches:
         self._rows = ((rank + 1) * share, rank * share)
 
     def __getitem__(self, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """Inputs (window, position), and targets: ids of that shape, or (window, position, token)."""
+        """Inputs (window, position), and targets: ids of that shape, or laws (..., token)."""
         window_keys = keys.split(keys.split(self._stream, step + 1, step), *self._rows).ravel()
         if self._sampler:
             tokens = draw_documents(self._sampler, window_keys, self._length).tokens

@@ -71,8 +71,9 @@ def build_optimizers(
             edges.append(parameter)
         else:
             hidden.append(parameter)
+    groups: list[dict] = [{"params": edges}, {"params": vectors, "weight_decay": 0.0}]
     adamw = torch.optim.AdamW(
-        [{"params": edges}, {"params": vectors, "weight_decay": 0.0}],
+        groups,
         lr=config.learning_rate,
         weight_decay=config.weight_decay,
         fused=True,

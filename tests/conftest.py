@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import ginc
+
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_torch_thread():
+    """Test processes run side by side, and torch's threads would spin against each other."""
+    import torch
+
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def paper():
+    return ginc.load_world("paper")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = ROOT.parent / "shared" / "reference"
+    if not folder.exists():
+        pytest.skip("the paper's released files are not beside this checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """A finished `ginc run smoke`. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("runs") / "smoke é"
+    ginc.run("smoke", "launch.accelerator=cpu", out=folder)
+    return folder
+
+
+def pytest_runtest_setup(item):
+    import torch
+
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
