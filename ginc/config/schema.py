@@ -138,13 +138,17 @@ class ModelConfig(Section):
     dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout probability."""
     style: Literal["modern", "gpt2"] = "modern"
-    """Transformers only: rotary positions, RMS norm, QK-norm and squared ReLU, or plain GPT-2."""
+    """Transformers only: rotary positions, RMS norm, QK-norm and SwiGLU, or plain GPT-2."""
     n_heads: int | None = Field(None, ge=1)
     """Transformers only: attention heads; by default one for each 32 of `width`."""
     mixing: bool = True
     """`modern` only: blend in the two previous positions before each MLP. Not attention."""
     attention_window: Positive | None = None
     """`modern` only: how many positions each layer sees; by default `train.context_length`."""
+
+    @property
+    def is_gpt2(self) -> bool:
+        return (self.kind, self.style) == ("transformer", "gpt2")
 
 
 class TrainConfig(Section):
@@ -162,11 +166,11 @@ class TrainConfig(Section):
     """The next tokens, or the exact next-token distributions given the window so far."""
     optimizer: Literal["muon", "adamw"] = "muon"
     """`muon` takes the hidden matrices and leaves the rest to AdamW."""
-    learning_rate: float = Field(0.01, gt=0)
-    """AdamW's peak rate."""
-    muon_learning_rate: float = Field(0.02, gt=0)
+    learning_rate: float | None = Field(None, gt=0)
+    """AdamW's peak rate; by default 0.03 beside Muon, and 0.003 alone or for GPT-2."""
+    muon_learning_rate: float = Field(0.015, gt=0)
     """Muon's peak rate."""
-    weight_decay: Amount = 0.0
+    weight_decay: Amount = 0.03
     """Decoupled weight decay, on matrices."""
     warmup_steps: Count = 0
     """Steps over which the rates rise from 0."""
@@ -247,6 +251,8 @@ class Config(Section):
         model = self.model
         n_layers, width = _SIZES[model.kind]
         model.n_layers, model.width = model.n_layers or n_layers, model.width or width
+        is_gentle = self.train.optimizer == "adamw" or model.is_gpt2
+        self.train.learning_rate = self.train.learning_rate or (0.003 if is_gentle else 0.03)
         if model.kind == "transformer":
             model.n_heads = model.n_heads or max(1, model.width // 32)
             multiple = model.n_heads * (2 if model.style == "modern" else 1)  # rotary needs pairs

@@ -1,5 +1,6 @@
 """A torch model as a predictor."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,29 @@ _TOKENS_AT_ONCE = {"cpu": 4096}
 _TOKENS_AT_ONCE_ELSEWHERE = 131_072
 
 
-def run_module(module: nn.Module, *arrays: np.ndarray) -> Any:
-    """Call `module` on its device, in evaluation mode and full precision. It stays as it was."""
+def run_module(module: nn.Module, batches: list[np.ndarray], *shared: np.ndarray) -> list[Any]:
+    """`module(batch, *shared)` for each batch, on its device, in evaluation mode and full precision.
+
+    On a CPU each thread takes whole batches: small operations split between threads poorly.
+    """
     device = next(module.parameters(), torch.empty(0)).device
-    modes = [(part, part.training) for part in module.modules()]
-    exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # TF32 is cuDNN's default
+    modes, n_threads = [(part, part.training) for part in module.modules()], torch.get_num_threads()
+
+    @torch.no_grad()
+    def call(batch: np.ndarray) -> Any:
+        return module(*(torch.tensor(array, device=device) for array in (batch, *shared)))
+
     try:
-        with torch.no_grad(), exact:
-            return module.eval()(*(torch.tensor(array, device=device) for array in arrays))
+        module.eval()
+        if device.type == "cpu" and len(batches) >= n_threads > 1:
+            with ThreadPoolExecutor(
+                n_threads, initializer=torch.set_num_threads, initargs=(1,)
+            ) as pool:
+                return list(pool.map(call, batches))
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 is its default
+            return list(map(call, batches))
     finally:
+        torch.set_num_threads(n_threads)
         for part, training in modes:
             part.training = training
 
@@ -45,14 +60,14 @@ class Network(Predictor):
     def details(self) -> dict[str, Any]:
         return self._details
 
-    def predict(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
+    def sequences_at_once(self, length: int) -> int:
         device = next(self.module.parameters()).device
-        budget = _TOKENS_AT_ONCE.get(device.type, _TOKENS_AT_ONCE_ELSEWHERE)
-        at_once = max(16, budget // batch.tokens.shape[1])
-        logits = [
-            run_module(self.module, batch.tokens[first : first + at_once], positions)
-            for first in range(0, len(batch.tokens), at_once)
-        ]
+        return max(16, _TOKENS_AT_ONCE.get(device.type, _TOKENS_AT_ONCE_ELSEWHERE) // length)
+
+    def predict(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
+        n_sequences, length = batch.tokens.shape
+        batches = np.array_split(batch.tokens, -(-n_sequences // self.sequences_at_once(length)))
+        logits = run_module(self.module, batches, positions)
         return torch.cat(logits).cpu().double().log_softmax(dim=-1).numpy()
 
     def __call__(self, tokens: Any) -> Any:

@@ -85,7 +85,7 @@ class FunctionPredictor(Predictor):
         if torch and isinstance(self.function, torch.nn.Module):
             from ginc.evaluation.network import run_module
 
-            output = run_module(self.function, tokens)
+            (output,) = run_module(self.function, [tokens])
         else:
             output = self.function(tokens.copy())
         if torch and isinstance(output, torch.Tensor):

@@ -13,9 +13,14 @@ from ginc.experiment.job import Job
 from ginc.hmm.threads import available_cores
 
 
-def thread_variables(threads: int) -> dict[str, str]:
+# glibc would hand each step's activations back to the system and fault them in again, which takes
+# a fifth or more of a small model's time.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+
+
+def worker_variables(threads: int) -> dict[str, str]:
     names = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-    return dict.fromkeys(names, str(threads))
+    return dict.fromkeys(names, str(threads)) | KEEP_FREED_MEMORY
 
 
 class LocalPool:
@@ -33,7 +38,7 @@ class LocalPool:
 
     def start(self, job: Job) -> None:
         slot = min(set(range(self.capacity)) - self._running.keys())
-        variables = os.environ | thread_variables(self._threads)
+        variables = os.environ | worker_variables(self._threads)
         variables |= {"WORLD_SIZE": str(self._devices), "NODE_RANK": "0", "GROUP_RANK": "0"}
         if self._gpus:
             own = range(slot * self._devices, (slot + 1) * self._devices)

@@ -47,7 +47,7 @@ def check_evaluation(config: Config, world: World) -> None:
     check_data(config, world)
     longest = prompt_length(max(config.prompts.n_examples), max(config.prompts.example_lengths))
     context = config.train.context_length
-    if (config.model.kind, config.model.style) == ("transformer", "gpt2") and longest > context:
+    if config.model.is_gpt2 and longest > context:
         raise GincError(
             f"the longest prompt has {longest} tokens, and GPT-2 reads only train.context_length="
             f"{context}; raise that, or lower prompts.n_examples or prompts.example_lengths"

@@ -13,7 +13,7 @@ import submitit
 from ginc.config.schema import LaunchConfig
 from ginc.errors import GincError
 from ginc.experiment.job import Job
-from ginc.experiment.local import thread_variables
+from ginc.experiment.local import worker_variables
 
 _SUBMITTED = "slurm.json"
 _MINUTES = 24 * 60
@@ -52,7 +52,7 @@ class SlurmPool:
             return
         launch, folder = self._launch, job.run.folder.resolve()
         threads = launch.threads or 2
-        variables = thread_variables(threads).items()
+        variables = worker_variables(threads).items()
         executor = submitit.SlurmExecutor(
             folder / "slurm", _REQUEUES, python=f"{shlex.quote(sys.executable)} -P"
         )

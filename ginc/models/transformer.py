@@ -16,7 +16,7 @@ class Transformer(nn.Module):
     def __init__(self, config: ModelConfig, vocab_size: int, context_length: int) -> None:
         super().__init__()
         assert config.width and config.n_layers and config.n_heads
-        width, is_gpt2 = config.width, config.style == "gpt2"
+        width, is_gpt2 = config.width, config.is_gpt2
         self.max_length = context_length if is_gpt2 else None
         self.head_width = width // config.n_heads
         self.embedding = nn.Embedding(vocab_size, width)
@@ -54,14 +54,14 @@ class Block(nn.Module):
     def __init__(self, config: ModelConfig, context_length: int) -> None:
         super().__init__()
         assert config.width
-        width, is_gpt2 = config.width, config.style == "gpt2"
+        width, is_gpt2 = config.width, config.is_gpt2
         self.is_gpt2, self.n_heads = is_gpt2, config.n_heads
         self.window = context_length if is_gpt2 else config.attention_window or context_length
         self.attention_norm, self.mlp_norm = _norm(config), _norm(config)
         self.attention_in = nn.Linear(width, 3 * width, bias=is_gpt2)
         self.attention_out = nn.Linear(width, width, bias=is_gpt2)
-        self.up = nn.Linear(width, 4 * width, bias=is_gpt2)
-        self.down = nn.Linear(4 * width, width, bias=is_gpt2)
+        self.up = nn.Linear(width, (4 if is_gpt2 else 6) * width, bias=is_gpt2)
+        self.down = nn.Linear((4 if is_gpt2 else 3) * width, width, bias=is_gpt2)
         self.mixing = (
             nn.Parameter(torch.zeros(2 * width)) if config.mixing and not is_gpt2 else None
         )
@@ -85,7 +85,11 @@ class Block(nn.Module):
                 kept = torch.searchsorted(needed, positions)
                 hidden, inputs = hidden[:, kept], inputs[:, kept]
         wide = self.up(inputs)
-        wide = functional.gelu(wide, approximate="tanh") if self.is_gpt2 else wide.relu().square()
+        if self.is_gpt2:
+            wide = functional.gelu(wide, approximate="tanh")
+        else:
+            gate, wide = wide.chunk(2, dim=-1)
+            wide = functional.silu(gate) * wide
         return hidden + self.dropout(self.down(wide))
 
     def _attention(
@@ -105,7 +109,7 @@ class Block(nn.Module):
 
 def _norm(config: ModelConfig) -> nn.Module:
     assert config.width
-    if config.style == "gpt2":
+    if config.is_gpt2:
         return nn.LayerNorm(config.width)
     return nn.RMSNorm(config.width, eps=1e-6, elementwise_affine=False)
 

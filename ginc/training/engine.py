@@ -13,6 +13,9 @@ from ginc.errors import GincError
 # second waits on kernel launches, which CUDA graphs remove.
 _COMPILE_ABOVE = 5e11
 _LAUNCH_BOUND_BELOW = 2e11
+# The compiler's own dropout masks and tanh are slow on a CPU. This tanh loses relative precision
+# near 0, which GELU's `1 + tanh` has none of anyway.
+_CPU_OPTIONS = {"fallback_random": True, "cpp.use_decompose_tanh": True}
 
 
 def accelerator(config: Config) -> str:
@@ -57,5 +60,5 @@ def build_loss(
     # Blocks share one compiled graph, so depth costs no compile time. The embedding stays eager:
     # its compiled gradient uses atomic additions, whose order changes from run to run.
     for block in blocks:
-        block.compile(dynamic=False)
+        block.compile(dynamic=False, options=_CPU_OPTIONS if device.type == "cpu" else None)
     return loss

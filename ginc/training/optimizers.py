@@ -71,6 +71,7 @@ def build_optimizers(
             edges.append(parameter)
         else:
             hidden.append(parameter)
+    assert config.learning_rate
     groups: list[dict] = [{"params": edges}, {"params": vectors, "weight_decay": 0.0}]
     adamw = torch.optim.AdamW(
         groups,
