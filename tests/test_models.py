@@ -12,7 +12,7 @@ def test_gpt2_style_gives_hugging_faces_logits():
     torch.manual_seed(0)
     shape = {"n_positions": 128, "n_embd": 64, "n_layer": 3, "n_head": 2}
     theirs = GPT2LMHeadModel(GPT2Config(vocab_size=50, **shape)).eval()
-    ours = build_model(load_runs({"model.style": "gpt2"})[""], 50).eval()
+    ours = build_model(load_runs({"model.style": "gpt2", "model.width": 64})[""], 50).eval()
     names = {
         "position_embedding": "wpe",
         "embedding": "wte",

@@ -134,7 +134,7 @@ class ModelConfig(Section):
     n_layers: int | None = Field(None, ge=1, le=256)
     """By default 3 for a Transformer and 2 for an LSTM."""
     width: int | None = Field(None, ge=2, le=16_384)
-    """By default 64 for a Transformer and 128 for an LSTM."""
+    """By default 96 for a Transformer and 160 for an LSTM."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout probability."""
     style: Literal["modern", "gpt2"] = "modern"
@@ -156,9 +156,9 @@ class TrainConfig(Section):
 
     seed: Seed = 0
     """Seed of the initial weights, the batches and dropout."""
-    steps: int = Field(4000, ge=1, le=100_000_000)
+    steps: int = Field(3000, ge=1, le=100_000_000)
     """Optimiser steps."""
-    batch_size: Positive = 16
+    batch_size: Positive = 32
     """Windows in a step, over all devices together."""
     context_length: Positive = 128
     """Tokens that the model reads in each window."""
@@ -168,7 +168,7 @@ class TrainConfig(Section):
     """`muon` takes the hidden matrices and leaves the rest to AdamW."""
     learning_rate: float | None = Field(None, gt=0)
     """AdamW's peak rate; by default 0.03 beside Muon, and 0.003 alone or for GPT-2."""
-    muon_learning_rate: float = Field(0.015, gt=0)
+    muon_learning_rate: float = Field(0.02, gt=0)
     """Muon's peak rate."""
     weight_decay: Amount = 0.03
     """Decoupled weight decay, on matrices."""
@@ -231,7 +231,7 @@ class WandbConfig(Section):
     """The W&B team or user."""
 
 
-_SIZES = {"transformer": (3, 64), "lstm": (2, 128)}
+_SIZES = {"transformer": (3, 96), "lstm": (2, 160)}
 
 
 class Config(Section):

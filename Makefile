@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test setup benchmark gpu-check slurm-check
+
+run: setup
+	$(BIN)/ginc run quickstart --out runs/quickstart
+
+test: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n 2
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) -e '.[test]'
+	touch $@
+
+benchmark: setup
+	$(INSTALL) -e '.[benchmark]'
+	$(BIN)/python eval/benchmark --out runs/benchmark.md
+
+# Where the libraries are already installed: make -o setup gpu-check BIN=<the folder of python>
+gpu-check: setup
+	mkdir -p runs
+	$(BIN)/python -m pytest -q -m gpu --junitxml=runs/gpu-tests.xml
+	$(BIN)/python eval/benchmark throughput recipe --out runs/gpu-check.md
+
+slurm-check: setup
+	$(BIN)/python tests/slurm/check.py
