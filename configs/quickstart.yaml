@@ -6,6 +6,7 @@ world:
 prompts:
   n_prompts: 2000
   example_lengths: [3, 5, 10]
+  conditions: [gold]
 train:
   context_length: 64
 grid:

@@ -9,6 +9,7 @@ prompts:
   n_prompts: 50
   example_lengths: [3, 5]
   n_examples: [0, 2, 8]
+  conditions: [gold, unseen]
 model:
   n_layers: 2
   width: 32

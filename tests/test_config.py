@@ -32,7 +32,7 @@ def test_every_named_config_can_run(name):
         ("prompts.n_examples=[1", "prompts.n_examples: cannot read the value"),
         ("world.prior=1,2", "world.prior has 2 weights for 5 concepts"),
         ("corpus.prior=0,0,0,0,0", "corpus.prior needs a weight above 0"),
-        ("model.n_heads=5", r"model.width \(96\) must be a multiple"),
+        ("model.n_heads=5", r"model.width \(64\) must be a multiple"),
         ("model.style=gpt2", "the longest prompt has 713 tokens, and GPT-2 reads only"),
         ("corpus.document_length=100", "must be above train.context_length"),
         ("corpus.n_documents=0", "corpus.fresh=true"),

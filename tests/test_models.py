@@ -12,7 +12,7 @@ def test_gpt2_style_gives_hugging_faces_logits():
     torch.manual_seed(0)
     shape = {"n_positions": 128, "n_embd": 64, "n_layer": 3, "n_head": 2}
     theirs = GPT2LMHeadModel(GPT2Config(vocab_size=50, **shape)).eval()
-    ours = build_model(load_runs({"model.style": "gpt2", "model.width": 64})[""], 50).eval()
+    ours = build_model(load_runs({"model.style": "gpt2", "model.n_layers": 3})[""], 50).eval()
     names = {
         "position_embedding": "wpe",
         "embedding": "wte",
@@ -65,7 +65,7 @@ def test_muon_takes_torchs_steps(shape):
     ours, theirs = ([torch.nn.Parameter(matrix.clone()) for matrix in start] for _ in range(2))
     optimizers = (
         Muon(ours, 0.1, 0.1, torch.float32),
-        torch.optim.Muon(theirs, 0.1, weight_decay=0.1),
+        torch.optim.Muon(theirs, 0.1, weight_decay=0.1, momentum=0.9),
     )
     for _ in range(4):
         for mine, twin in zip(ours, theirs, strict=True):

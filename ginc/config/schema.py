@@ -132,9 +132,9 @@ class ModelConfig(Section):
     kind: Literal["transformer", "lstm"] = "transformer"
     """The architecture."""
     n_layers: int | None = Field(None, ge=1, le=256)
-    """By default 3 for a Transformer and 2 for an LSTM."""
+    """By default 5 for a Transformer and 2 for an LSTM."""
     width: int | None = Field(None, ge=2, le=16_384)
-    """By default 96 for a Transformer and 160 for an LSTM."""
+    """By default 64 for a Transformer and 160 for an LSTM."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout probability."""
     style: Literal["modern", "gpt2"] = "modern"
@@ -231,7 +231,7 @@ class WandbConfig(Section):
     """The W&B team or user."""
 
 
-_SIZES = {"transformer": (3, 96), "lstm": (2, 160)}
+_SIZES = {"transformer": (5, 64), "lstm": (2, 160)}
 
 
 class Config(Section):

@@ -31,6 +31,8 @@ class Transformer(nn.Module):
             is_output = name.endswith(("attention_out.weight", "down.weight", "head.weight"))
             if name.endswith("bias") or (is_output and not is_gpt2):
                 nn.init.zeros_(parameter)
+            elif not is_gpt2 and name.endswith(("embedding.weight", "mixing")):
+                nn.init.normal_(parameter, std=0.3)
             elif is_gpt2 and parameter.ndim == 2:
                 nn.init.normal_(parameter, std=0.02 / (2 * config.n_layers) ** (is_output / 2))
 
@@ -63,7 +65,7 @@ class Block(nn.Module):
         self.up = nn.Linear(width, (4 if is_gpt2 else 6) * width, bias=is_gpt2)
         self.down = nn.Linear((4 if is_gpt2 else 3) * width, width, bias=is_gpt2)
         self.mixing = (
-            nn.Parameter(torch.zeros(2 * width)) if config.mixing and not is_gpt2 else None
+            nn.Parameter(torch.empty(2 * width)) if config.mixing and not is_gpt2 else None
         )
         self.dropout = nn.Dropout(config.dropout)
 

@@ -162,20 +162,15 @@ def _emergence(section: Section) -> Drawn:
                 axes.axhline(100 * value, color="black", linestyle=line, linewidth=0.8)
             for series, rows in logs.items():
                 rows = rows[(rows["example_length"] == length) & (rows["n_examples"] == count)]
-                size = 3 if line == "-" else 0
-                curve(
-                    axes,
-                    rows,
-                    "step",
-                    100,
-                    linestyle=line,
-                    markersize=size,
-                    **look(section, series),
-                )
+                own = look(section, series) | ({} if line == "-" else {"markersize": 0})
+                curve(axes, rows, "step", 100, linestyle=line, **own)
         axes.set(title=f"Example length {length}", xlabel="Training step", ylim=(-2, 103))
         _log_axis(axes, "x")
     grid[0, 0].set_ylabel("Accuracy (%)")
-    marks = [key(f"{count} examples", linestyle=line) for count, line in lines.items()]
+    marks = [
+        key(f"{count} examples", linestyle=line, color="0.7", linewidth=2)
+        for count, line in lines.items()
+    ]
     legend(figure, section, list(logs), key(bayes.label, color="black", linewidth=0.8), *marks)
     n_prompts = next(iter(logs.values()))["n"].iloc[0]
     return figure, (
@@ -213,7 +208,8 @@ def _loss(section: Section) -> Drawn:
     n_documents = section.settings["corpus.n_validation_documents"]
     return figure, (
         "Loss on held-out documents, and KL(bayes ‖ model) over all their positions. The Bayes "
-        "loss is that of the exact mixture, with no floor, on the same windows as the model. "
+        "loss is exact, on the same windows as the model. The training loss is the mean over the "
+        "hundredth of the run up to each step. "
         + wording.bands(section, f"{n_documents:,} documents")
     )
 

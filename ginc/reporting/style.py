@@ -35,7 +35,7 @@ _LOOKS = {
     "transformer": ("#0072B2", "o^<>ph"),
     "lstm": ("#D55E00", "svPX*8"),
     "bayes": ("#000000", "D"),
-    "prompt_bayes": ("#009E73", "d"),
+    "prompt_bayes": ("#009E73", "x"),  # its arms show from under the diamond where the two agree
 }
 
 
@@ -46,7 +46,8 @@ def look(section: Section, series: Series) -> dict[str, Any]:
     index = variants.index(series) if series in variants else 0
     white = 0.6 * index / max(len(variants) - 1, 1)
     shade = tuple(white + (1 - white) * part for part in to_rgb(colour))
-    return {"color": shade, "marker": markers[index % len(markers)]}
+    marker = markers[index % len(markers)]
+    return {"color": shade, "marker": marker, "markersize": 5 if marker == "x" else 3.5}
 
 
 def panels(n_rows: int, n_columns: int, **sharing: Any) -> tuple[Figure, np.ndarray]:

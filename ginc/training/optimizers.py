@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ginc.config.schema import TrainConfig
 
-_MOMENTUM = 0.95
+_MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # from Jordan et al., "Muon" (2024)
 
 
