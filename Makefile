@@ -27,8 +27,8 @@ benchmark: setup
 # Where the libraries are already installed: make -o setup gpu-check BIN=<the folder of python>
 gpu-check: setup
 	mkdir -p runs
-	$(BIN)/python -m pytest -q -m gpu --junitxml=runs/gpu-tests.xml
-	$(BIN)/python eval/benchmark throughput recipe --out runs/gpu-check.md
+	$(BIN)/python -m pytest -q -m gpu --junitxml=runs/gpu-tests.xml; tests=$$?; \
+	$(BIN)/python eval/benchmark throughput recipe --out runs/gpu-check.md && exit $$tests
 
 slurm-check: setup
 	$(BIN)/python tests/slurm/check.py

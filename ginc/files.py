@@ -25,6 +25,10 @@ def atomic(path: Path) -> Iterator[Path]:
     _remove(scratch)  # left by a killed process
     try:
         yield scratch
+        # Flushed first: after a power cut, a renamed file could otherwise be empty.
+        for written in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
+            with written.open("rb") as file:
+                os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         _remove(scratch)

@@ -60,6 +60,7 @@ def test_a_loaded_model_gives_the_numbers_of_its_run(smoke):
     for predictor in (model, lambda tokens: model(torch.as_tensor(tokens))):
         table = ginc.evaluate(predictor, prompts, n_examples=[0, 2, 8])
         np.testing.assert_allclose(table["value"], stored["value"], atol=1e-5)
+    assert set(ginc.evaluate(model, prompts)["run"]) == {str(smoke / "transformer")}
     with pytest.raises(ginc.GincError, match="holds 2 runs; name one"):
         ginc.load_model(smoke)
 

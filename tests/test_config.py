@@ -91,7 +91,12 @@ def test_a_grid_expands_and_overrides_win():
     chosen = runs["lstm,large,train.seed=1"]
     assert (chosen.model.kind, chosen.model.width, chosen.train.seed) == ("lstm", 256, 1)
     assert (chosen.world.transition_floor, chosen.train.steps) == (0.1, 40)  # both inherited
-    fixed = load_runs(config, "model.kind=lstm", {"model.width": 8}, "grid.train.seed=null")
-    assert {name: run.model.width for name, run in fixed.items()} == {"small": 8, "large": 8}
+    fixed = load_runs(config, "model.kind=lstm", "grid.train.seed=null")
+    assert {name: run.model.width for name, run in fixed.items()} == {"small": 16, "large": 256}
+    assert list(load_runs(config, "model.kind=lstm", "train.seed=3", "grid.size=large")) == [
+        "large"
+    ]
+    with pytest.raises(ginc.GincError, match="have the same settings"):
+        load_runs(config, {"model.width": 8})
     with pytest.raises(ginc.GincError, match="1,000,000 runs"):
         load_runs({"grid": {"train.seed": range(1000), "corpus.seed": range(1000)}})

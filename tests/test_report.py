@@ -3,11 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from in_process import run_here
+from in_process import TINY, run_here
 from scipy import stats
 
 import ginc
+from ginc.config.loading import load_runs
+from ginc.experiment import worker
 from ginc.experiment.gathering import gather
+from ginc.experiment.job import Job
 from ginc.reporting import figures, wording
 from ginc.reporting.pooling import sections
 
@@ -68,3 +71,29 @@ def test_the_accuracy_figure_draws_the_results_and_marks_long_prompts(smoke):
     line, hollow = (each for each in figure.axes[3].lines if each.get_marker() == "s")
     np.testing.assert_allclose(line.get_xydata(), np.c_[[0, 2, 8], 100 * rows["value"]])
     assert hollow.get_xdata().tolist() == [8] and "Hollow points" in caption
+
+
+def test_only_like_rows_are_pooled(tmp_path):
+    for seed, length in enumerate((4, 5)):
+        run = run_here(
+            tmp_path / f"{seed}",
+            {"train.seed": seed, "prompts.example_lengths": length},
+            evaluates=False,
+        )
+        worker._evaluate(Job(run, load_runs(TINY, {"train.seed": seed})[""], True))
+    (section,) = sections(gather([tmp_path / "0", tmp_path / "1"])[0])
+    (series,) = section.models
+    assert len(series.records) == 2 and set(series.select(condition="gold")["example_length"]) == {
+        3
+    }
+
+
+def test_a_stored_world_is_not_described_by_the_defaults(tmp_path):
+    ginc.generate(TINY, "world.vocab_size=20", "world.transition_floor=0", out=tmp_path / "data")
+    run = run_here(
+        tmp_path / "run", {"corpus.dataset": tmp_path / "data", "eval.prompt_bayes": False}
+    )
+    results = ginc.report(run.folder)
+    assert "world.vocab_size" not in (run.folder / "report.html").read_text()
+    distances = results.query("metric == 'kl_to_bayes' and condition == 'gold'")
+    assert set(distances["floor"]) == {0.01} and "prompt_bayes" not in set(results["predictor"])

@@ -196,6 +196,7 @@ def test_faulty_predictors_are_refused(paper):
         ("bays", "the nearest is bayes"),
         (build("gpt2", prompts), "reads at most 200 tokens"),
         (stranger, "another world"),
+        (["bayes", "bayes"], "two predictors are named bayes"),
     ):
         with pytest.raises(ginc.GincError, match=message):
             ginc.evaluate(predictor, prompts)

@@ -70,6 +70,7 @@ CASES = [
         "world.transition_floor=0",
         "prompts.conditions=unseen",
     ),
+    ("eval.prompt_bayes", False, {"exact scores"}),
     ("eval.n_progress_points", 0, {"log"}),
     ("eval.n_progress_prompts", 5, {"log"}),
     ("eval.progress_n_examples", 1, {"log"}),
@@ -140,7 +141,8 @@ def test_a_stored_dataset_trains_the_same_model_and_brings_its_prior(tmp_path):
     stored = run_here(tmp_path / "stored", {"corpus.dataset": tmp_path / "data"})
     for name in ("model.safetensors", "log.csv", "evaluations/1/results.csv"):
         assert (direct.folder / name).read_bytes() == (stored.folder / name).read_bytes()
-    assert ginc.load_model(stored.folder).world.prior[0] == pytest.approx(5 / 9)
+    assert ginc.load_model(stored.folder).pretraining.prior[0] == pytest.approx(5 / 9)
+    assert ginc.load_model(stored.folder).world.prior[0] == pytest.approx(1 / 5)  # prompts' own
 
 
 def test_a_world_file_replaces_the_inherited_world(paper, tmp_path):
@@ -148,4 +150,6 @@ def test_a_world_file_replaces_the_inherited_world(paper, tmp_path):
     assert json.loads(path.read_text())["kind"] == "ginc"
     found = ginc.load_world("quickstart", f"world.file={path}")
     assert found.fingerprint(whole=True) == paper.fingerprint(whole=True)
+    on_axis = ginc.load_world("quickstart", {"grid.world.file": [path]})
+    assert on_axis.fingerprint() == paper.fingerprint()
     assert not ginc.load_world(path, "world.transition_floor=0.1").has_zero_transitions

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import oracles
 import pytest
@@ -8,9 +12,11 @@ from safetensors.torch import load_file
 import ginc
 from ginc.config.loading import load_runs
 from ginc.evaluation.results import read_results
+from ginc.training import engine
 from ginc.training.batches import Batches
 from ginc.training.learner import Learner
 from ginc.training.optimizers import set_rates
+from ginc.training.shards import count_shards
 
 
 def log(run, metric):
@@ -64,10 +70,13 @@ def test_a_model_learns(kind, tmp_path):
     assert start > 1.8 and end < 1.1
 
 
-@pytest.mark.parametrize("kind", ["transformer", "lstm"])
+@pytest.mark.parametrize(
+    ("kind", "compiles"), [("transformer", False), ("transformer", True), ("lstm", False)]
+)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_resumed_run_equals_an_unbroken_one(kind, device, tmp_path, monkeypatch):
+def test_a_resumed_run_equals_an_unbroken_one(kind, compiles, device, tmp_path, monkeypatch):
     settings = {"model.kind": kind, "model.dropout": 0.2, "eval.n_progress_points": 6}
+    settings |= {"train.compile": compiles}
     settings |= {"launch.checkpoint_seconds": 0, "launch.accelerator": device}
     unbroken, steps, take_step = (
         run_here(tmp_path / "unbroken", settings),
@@ -89,8 +98,25 @@ def test_a_resumed_run_equals_an_unbroken_one(kind, device, tmp_path, monkeypatc
     if device == "cpu":
         for name in ("model.safetensors", "log.csv", "evaluations/1/results.csv"):
             assert (resumed.folder / name).read_bytes() == (unbroken.folder / name).read_bytes()
-    else:  # GPU kernels add in no fixed order, and cuDNN keeps a dropout state of its own
+    else:  # GPU kernels add in no fixed order
         np.testing.assert_allclose(log(resumed, "loss"), log(unbroken, "loss"), atol=0.03)
+
+
+def test_a_machine_with_no_compiler_or_bfloat16_units_trains_all_the_same(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    script = """
+import sys, pathlib, pytest, ginc, in_process
+from ginc.training import engine
+engine._COMPILE_ABOVE = 0
+run = in_process.run_here(pathlib.Path(sys.argv[1], "a"), "train.precision=auto", evaluates=False)
+assert run.weights.exists()
+with pytest.raises(ginc.GincError, match="cannot run an LSTM in bfloat16"):
+    settings = "model.kind=lstm", "train.precision=bfloat16"
+    in_process.run_here(pathlib.Path(sys.argv[1], "b"), *settings)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], cwd=Path(__file__).parent, check=True)
 
 
 def test_a_diverged_run_stops_with_no_results(tmp_path):
@@ -99,6 +125,19 @@ def test_a_diverged_run_stops_with_no_results(tmp_path):
             tmp_path, "train.learning_rate=1e30", "model.style=gpt2", "train.context_length=40"
         )
     assert not (tmp_path / "model.safetensors").exists() and not (tmp_path / "evaluations").exists()
+
+
+@pytest.mark.parametrize("kind", ["transformer", "lstm"])
+def test_shards_on_threads_match_the_whole_batch(kind, tmp_path, monkeypatch):
+    settings = {"model.kind": kind, "train.optimizer": "adamw", "train.gradient_clip": 0.5}
+    whole = run_here(tmp_path / "whole", settings, evaluates=False)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
+    assert count_shards(torch.nn.Linear(1, 1), whole.config()) == 4
+    first, again = (run_here(tmp_path / name, settings, evaluates=False) for name in "ab")
+    assert first.weights.read_bytes() == again.weights.read_bytes() != whole.weights.read_bytes()
+    torch.testing.assert_close(
+        load_file(first.weights), load_file(whole.weights), atol=1e-4, rtol=0
+    )
 
 
 def test_two_processes_match_one_at_the_same_global_batch(tmp_path):
@@ -112,10 +151,14 @@ def test_two_processes_match_one_at_the_same_global_batch(tmp_path):
     )
 
 
-def test_compiled_training_matches_eager(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_compiled_blocks_match_eager_ones(device, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "_LAUNCH_BOUND_BELOW", 0)  # as for a large model
+    torch.compiler.reset()
     compiled_before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     compiled, eager = (
-        run_here(tmp_path / flag, f"train.compile={flag}") for flag in ("true", "false")
+        run_here(tmp_path / flag, f"train.compile={flag}", f"launch.accelerator={device}")
+        for flag in ("true", "false")
     )
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == compiled_before + 1
     np.testing.assert_allclose(log(compiled, "train_loss"), log(eager, "train_loss"), atol=1e-3)

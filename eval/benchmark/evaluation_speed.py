@@ -1,4 +1,4 @@
-"""The paper's evaluation grid: ginc's scorer beside one forward pass for each number of examples."""
+"""The paper's evaluation grid: the scorer beside one forward pass for each number of examples."""
 
 from functools import partial
 

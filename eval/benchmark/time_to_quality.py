@@ -1,10 +1,11 @@
 """Seconds to reach KL 0.05 to `bayes` on held-out documents of the paper's world."""
 
-import itertools
+import json
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import peers
 import torch
 from measuring import command_seconds, lone_row, time_row
@@ -18,11 +19,13 @@ from ginc.training.engine import training_dtype
 
 TARGET = 0.05
 SEARCH_SEED, REPORT_SEEDS = 100, (1, 2, 3)
-SIZES = [(3, 64), (6, 64), (3, 96), (4, 128)]
-RATES = [0.001, 0.003, 0.01]
-PEER = {"n_layers": 3, "width": 96, "rate": 0.003}
-"""The best of `python eval/benchmark search`."""
-PEER_BUDGETS = (300, 600)
+# Layers, width and learning rate: a grid, then neighbours of its best, which lay on its edge.
+SEARCHED = [
+    (*size, rate) for size in ((3, 64), (6, 64), (3, 96), (4, 128)) for rate in (0.001, 0.003, 0.01)
+] + [(3, 64, 0.02), (3, 96, 0.02), (2, 64, 0.01), (2, 96, 0.01), (2, 128, 0.01)]
+PEERS = [(2, 96, 0.01), (3, 96, 0.01)]
+"""The best of `python eval/benchmark search`, and the best deeper one, for longer runs."""
+PEER_BUDGETS = (90, 135, 200, 300, 450, 600)
 
 
 class _Wrapped(ginc.Predictor):
@@ -69,45 +72,56 @@ def _clip(model):
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
 
 
+def _peer_row(options, seed, budget, peer):
+    distance = peer_distance(options, seed, budget, *peer)
+    name = "HF GPT-2 {}x{}, rate {}".format(*peer)
+    return distance, lone_row(f"{name}, seed {seed}", f"KL {distance:.4f} in {budget} s")
+
+
 def search(options):
-    budget = options.size(60, 0.1)
-    for (n_layers, width), rate in itertools.product(options.size(SIZES, SIZES[:1]), RATES):
-        distance = peer_distance(options, SEARCH_SEED, budget, n_layers, width, rate)
-        yield lone_row(
-            f"HF GPT-2 {n_layers}x{width}, rate {rate}, {budget} s", f"KL {distance:.3f}"
-        )
+    for peer in options.size(SEARCHED, SEARCHED[:1]):
+        yield _peer_row(options, SEARCH_SEED, options.size(60, 0.1), peer)[1]
+
+
+def _ginc_distance(options, recipe, seed):
+    """The KL, the seconds in the trainer, and those of the whole command."""
+    settings = [
+        f"grid.recipe={recipe}",
+        f"train.seed={seed}",
+        f"launch.accelerator={options.device}",
+    ]
+    settings += ["train.steps=2", "corpus.n_validation_documents=2"] * options.tiny
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"}  # any compilation is paid in full
+        whole = command_seconds("train", "sprint", *settings, "--out", f"{folder}/run", **cache)
+        run = Path(folder, "run", recipe)
+        distance = read_results(run / "log.csv").query("metric == 'kl_to_bayes'")["value"].iloc[-1]
+        (launch,) = json.loads((run / "environment.json").read_text())["launches"]
+    return distance, launch["seconds"], whole
 
 
 def quality(options):
-    times = []
-    for seed in options.size(REPORT_SEEDS, REPORT_SEEDS[:1]):
-        with tempfile.TemporaryDirectory() as folder:
-            settings = [f"train.seed={seed}", f"launch.accelerator={options.device}"]
-            settings += ["train.steps=2", "corpus.n_validation_documents=2"] * options.tiny
-            run = Path(folder, "run")
-            # An empty cache, so that any compilation is paid for in full.
-            times.append(
-                command_seconds(
-                    "train",
-                    "sprint",
-                    *settings,
-                    "--out",
-                    run,
-                    TORCHINDUCTOR_CACHE_DIR=f"{folder}/cache",
-                )
-            )
-            distance = (
-                read_results(run / "log.csv").query("metric == 'kl_to_bayes'")["value"].iloc[-1]
-            )
-        yield lone_row(
-            f"`ginc train sprint`, seed {seed}", f"KL {distance:.4f} in {times[-1]:.1f} s"
-        )
-        if distance > TARGET:
-            times[-1] = float("inf")
+    ours = {}
+    for recipe in options.size(["transformer", "lstm"], ["lstm"]):
+        seeds = options.size(REPORT_SEEDS, REPORT_SEEDS[:1])
+        distances, times, whole = np.array(
+            [_ginc_distance(options, recipe, seed) for seed in seeds]
+        ).T
+        ours[recipe] = np.median(times) if distances.max() <= TARGET else np.inf
+        found = ", ".join(f"{distance:.4f}" for distance in distances)
+        taken = f"{np.median(times):.1f} s ({np.median(whole):.1f} s with start-up)"
+        yield lone_row(f"`sprint` {recipe}, seeds {seeds}", f"KL {found} in {taken}")
+
+    best = {}
     for budget in options.size(PEER_BUDGETS, [0.1]):
-        distance = peer_distance(options, REPORT_SEEDS[0], budget, **PEER)
-        outcome = "arrives" if distance <= TARGET else "falls short, so the ratio is higher"
-        peer = f"HF GPT-2, KL {distance:.4f}: {outcome}"
-        yield time_row(f"reach KL {TARGET}, slowest seed", max(times), peer, budget)
-        if distance <= TARGET:
+        found = [_peer_row(options, REPORT_SEEDS[0], budget, peer) for peer in PEERS]
+        yield from (row for _, row in found)
+        best[budget] = min(distance for distance, _ in found)
+        if best[budget] <= TARGET:
             break
+    # Between the last two budgets, as a power law. Outside the budgets, the nearest of them.
+    budgets, distances = np.log(list(best.items())[:-3:-1]).T
+    arrival = np.exp(np.interp(np.log(TARGET), distances, budgets))
+    peer = "HF GPT-2, interpolated" if distances[0] <= np.log(TARGET) else "HF GPT-2, not there yet"
+    for recipe, taken in ours.items():
+        yield time_row(f"reach KL {TARGET}: {recipe}", taken, peer, arrival)

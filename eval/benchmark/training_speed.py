@@ -49,15 +49,7 @@ def ginc_rate(config, duration):
 
     with tempfile.TemporaryDirectory() as folder:
         try:
-            fit(
-                new_network(config, world),
-                config,
-                world,
-                corpus,
-                corpus[:0],
-                Path(folder),
-                progress,
-            )
+            fit(new_network(config, world), config, corpus, corpus[:0], Path(folder), progress)
         except _Enough:
             (first, started), (last, ended) = marks[1], marks[-1]
     return (

@@ -52,10 +52,7 @@ class Plan:
         grid = {**(grid or {}), **{key.removeprefix("grid."): content.pop(key) for key in dotted}}
 
         settings = parsing.flatten(content, folder)
-        ended = set(settings)
-        for source, replaced in _REPLACES.items():
-            if settings.get(source):
-                ended |= {key for key in parsing.KEYS if key.startswith(replaced)}
+        ended = settings.keys() | _replaced_by(settings)
         for key in ended:
             self.axes.pop(key, None)
             self.settings.pop(key, None)
@@ -67,6 +64,9 @@ class Plan:
                 del self.axes[name]
             else:
                 self.axes[name] = self._axis(name, values, folder)
+                for choice in self.axes[name].values():
+                    inherited = _replaced_by(choice) & (self.settings.keys() - settings.keys())
+                    choice |= {key: parsing.DEFAULTS[key] for key in inherited - choice.keys()}
 
     def _axis(self, name: str, values: Any, folder: Path) -> dict[str, Settings]:
         if isinstance(values, Mapping) and values:  # named variants, each with its own settings
@@ -77,8 +77,13 @@ class Plan:
                 str(label): parsing.flatten(content or {}, folder)
                 for label, content in values.items()
             }
-        parsing.check_key(name)
         values = values.split(",") if isinstance(values, str) else values
+        if name in self.axes and name not in parsing.KEYS:  # choose among named variants
+            variants = self.axes[name]
+            if not (isinstance(values, list) and values and {*map(str, values)} <= variants.keys()):
+                raise GincError(f"grid.{name} should name some of {', '.join(variants)}")
+            return {str(label): variants[str(label)] for label in values}
+        parsing.check_key(name)
         if not isinstance(values, list | tuple | range) or not 0 < len(values) <= MAX_RUNS:
             raise GincError(f"grid.{name} should be a list of 1 to {MAX_RUNS:,} values")
         axis = {_label(name, value): parsing.flatten({name: value}, folder) for value in values}
@@ -91,7 +96,8 @@ class Plan:
         n_runs = math.prod(len(axis) for axis in self.axes.values())
         if n_runs > MAX_RUNS:
             raise GincError(f"the grid has {n_runs:,} runs, and the limit is {MAX_RUNS:,}")
-        runs = {}
+        runs: dict[str, Config] = {}
+        names: dict[str, str] = {}
         for choices in itertools.product(*(axis.items() for axis in self.axes.values())):
             name = ",".join(quote(label, safe="=+") for label, _ in choices)
             if choices and (not name[:1].isalnum() or name == "figures" or len(name) > 200):
@@ -100,7 +106,16 @@ class Plan:
             for _, choice in choices:
                 settings |= choice
             runs[name] = parsing.validate(settings)
+            if (twin := names.setdefault(runs[name].model_dump_json(), name)) != name:
+                raise GincError(
+                    f"runs {twin} and {name} have the same settings; grid.NAME=null drops an axis"
+                )
         return runs
+
+
+def _replaced_by(settings: Settings) -> set[str]:
+    sources = (prefixes for source, prefixes in _REPLACES.items() if settings.get(source))
+    return {key for prefixes in sources for key in parsing.KEYS if key.startswith(prefixes)}
 
 
 def _label(key: str, value: Any) -> str:

@@ -14,7 +14,8 @@ from ginc.config.schema import Config
 from ginc.errors import GincError
 from ginc.files import reading
 
-KEYS = list(Config().flat())
+DEFAULTS = Config().flat()
+KEYS = list(DEFAULTS)
 SECTIONS = list(Config.model_fields)
 _PATH_KEYS = ("world.file", "corpus.dataset")
 _MAX_BYTES = 4_000_000

@@ -191,6 +191,8 @@ class EvalConfig(Section):
     """The transition floor that `bayes` takes for prompts, on a world with zero transitions."""
     emission_noise: float = Field(0.001, gt=0, lt=1)
     """The share of uniform tokens that an exact predictor allows, if a prompt is impossible."""
+    prompt_bayes: bool = True
+    """Score `prompt_bayes`. With hundreds of concepts it is most of the evaluation's time."""
     n_progress_points: int = Field(12, ge=0, le=1000)
     """Log-spaced steps at which the model is scored while it trains, besides step 0."""
     n_progress_prompts: Positive = 250
@@ -282,3 +284,5 @@ class Config(Section):
 
 RESULT_SECTIONS = ("world", "corpus", "prompts", "model", "train", "eval")
 """The sections that decide what a run's numbers mean."""
+SCORING_KEYS = ("prompts.", "eval.bayes_floor", "eval.emission_noise", "eval.prompt_bayes")
+"""Prefixes of the keys that another evaluation of a trained run may change."""

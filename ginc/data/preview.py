@@ -17,9 +17,10 @@ def preview(dataset: Dataset) -> str:
     for (condition, length), prompts in dataset.prompts.items():
         shown = min(_EXAMPLES, prompts.n_examples)
         text = world.decode(prompts.tokens[0, : prompt_length(shown, length)])
+        sizes = f"n_examples {prompts.n_examples}, example_length {length}"
         label = world.vocabulary[prompts.labels[0, shown]]
         lines += [
-            f"{len(prompts):,} {condition} prompts, {prompts.n_examples} examples of {length}",
-            f"  concept {prompts.concepts[0]}, after {shown} examples: {text} -> {label}",
+            f"{len(prompts):,} {condition} prompts, {sizes}",
+            f"  concept {prompts.concepts[0]}, query {shown}: {text} -> {label}",
         ]
     return "\n".join(lines)

@@ -1,7 +1,5 @@
 """The exact predictors: `true_concept`, `prompt_bayes` and `bayes`."""
 
-from typing import Any
-
 import numpy as np
 
 from ginc.data.prompts import Prompts, separator_positions, true_outputs
@@ -50,10 +48,7 @@ class Inference(Predictor):
         whole = Batch(prompts.tokens, prompts.example_length)
         if np.isinf(self._read(self.filter, whole, np.arange(0)).log_likelihood).any():
             self.filter, self.emission_noise = Filter(mixture, emission_noise), emission_noise
-
-    @property
-    def details(self) -> dict[str, Any]:
-        return {"emission_noise": self.emission_noise}
+        self.details = {"emission_noise": self.emission_noise}
 
     def predict(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
         return self._read(self.filter, batch, positions, next_token=True).log_next_token()
@@ -103,7 +98,4 @@ class Bayes(Inference):
         super().__init__(mixture, world.n_concepts, prompts, emission_noise)
         if self.floor:
             self.textbook = Filter(world.document_mixture())
-
-    @property
-    def details(self) -> dict[str, Any]:
-        return {**super().details, "floor": self.floor}
+        self.details = {**self.details, "floor": self.floor}

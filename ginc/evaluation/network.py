@@ -17,12 +17,14 @@ _TOKENS_AT_ONCE_ELSEWHERE = 131_072
 
 
 def run_module(module: nn.Module, batches: list[np.ndarray], *shared: np.ndarray) -> list[Any]:
-    """`module(batch, *shared)` for each batch, on its device, in evaluation mode and full precision.
+    """`module(batch, *shared)` for each batch: on its device, in evaluation mode and float32.
 
     On a CPU each thread takes whole batches: small operations split between threads poorly.
     """
     device = next(module.parameters(), torch.empty(0)).device
     modes, n_threads = [(part, part.training) for part in module.modules()], torch.get_num_threads()
+    recurrent: Any = torch.backends.cudnn.rnn
+    precision = recurrent.fp32_precision
 
     @torch.no_grad()
     def call(batch: np.ndarray) -> Any:
@@ -35,9 +37,10 @@ def run_module(module: nn.Module, batches: list[np.ndarray], *shared: np.ndarray
                 n_threads, initializer=torch.set_num_threads, initargs=(1,)
             ) as pool:
                 return list(pool.map(call, batches))
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # TF32 is its default
-            return list(map(call, batches))
+        recurrent.fp32_precision = "ieee"  # cuDNN's default is TF32
+        return list(map(call, batches))
     finally:
+        recurrent.fp32_precision = precision
         torch.set_num_threads(n_threads)
         for part, training in modes:
             part.training = training
@@ -47,18 +50,13 @@ class Network(Predictor):
     """Wraps `module(tokens, positions) -> logits`. Calling it gives log-probabilities."""
 
     world: World
+    pretraining: World
 
     def __init__(
-        self, module: nn.Module, name: str, world: World, trained_length: int, **details: Any
+        self, module: nn.Module, name: str, world: World, pretraining: World, trained_length: int
     ) -> None:
-        self.module, self.name, self.world = module, name, world
-        self.trained_length = trained_length
-        self.max_length = getattr(module, "max_length", None)
-        self._details = details
-
-    @property
-    def details(self) -> dict[str, Any]:
-        return self._details
+        self.module, self.name, self.world, self.pretraining = module, name, world, pretraining
+        self.trained_length, self.max_length = trained_length, getattr(module, "max_length", None)
 
     def sequences_at_once(self, length: int) -> int:
         device = next(self.module.parameters()).device

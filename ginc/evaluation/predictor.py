@@ -1,8 +1,9 @@
 """What the scorer asks of a predictor, and the wrapper that makes one of a plain function."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,11 @@ class Predictor:
     trained_length: int | None = None
     """The longest that it was trained on. Results on longer ones are marked `beyond_context`."""
     world: World | None = None
-    """The world, under the prior, that it was trained on. `bayes` is computed in it."""
-
-    @property
-    def details(self) -> dict[str, Any]:
-        """Columns to fill in each of its rows of results."""
-        return {}
+    """The world that it was trained on."""
+    pretraining: World | None = None
+    """That world under the prior of its corpus, if that differs. `bayes` is computed in it."""
+    details: Mapping[str, Any] = MappingProxyType({})
+    """Columns to fill in each of its rows of results."""
 
     def predict(self, batch: Batch, positions: np.ndarray) -> np.ndarray:
         """Next-token log-probabilities (sequence, position wanted, token), after each position."""

@@ -57,7 +57,7 @@ def _pretraining(predictors: list[Any], prompts: Prompts, other_world: bool) -> 
     for predictor in predictors:
         if isinstance(predictor, Predictor) and predictor.world is not None:
             if predictor.world.fingerprint() == prompts.world.fingerprint():
-                worlds.append(predictor.world)
+                worlds.append(predictor.pretraining or predictor.world)
             elif not other_world:
                 raise GincError(
                     f"{predictor.name} was trained on another world than that of these prompts; "
@@ -96,6 +96,9 @@ class Scorer:
 
     def rows(self, predictors: Sequence[Scored]) -> list[dict[str, Any]]:
         resolved = [self._resolve(predictor) for predictor in predictors]
+        labels = [(each.name, each.details.get("run")) for each in resolved]
+        for name, _ in {label for label in labels if labels.count(label) > 1}:
+            raise GincError(f"two predictors are named {name}, and their rows would look alike")
         floors = FLOOR_RANGE if self._bayes in resolved and self._bayes.floor else ()
         variants = {f"accuracy_at_floor_{floor:g}": self._bayes_at(floor) for floor in floors}
         values: dict[tuple[int, str], list[np.ndarray]] = defaultdict(list)
@@ -192,6 +195,7 @@ class Scorer:
                 "ci_high": high,
                 "n": len(values),
                 "beyond_context": position >= trained_length,
+                **(self._bayes.details if metric == "kl_to_bayes" else {}),
                 **variants.get(metric, predictor).details,
             }
 

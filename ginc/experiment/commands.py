@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ginc import files
 from ginc.config import parsing
 from ginc.config.loading import Overrides, Source, load_runs
-from ginc.config.schema import Config
+from ginc.config.schema import SCORING_KEYS, Config
 from ginc.data.dataset import Dataset, data_settings, load_dataset, write_dataset
 from ginc.data.world import World
 from ginc.data.world_file import WORLD_FILE, read_world
@@ -21,8 +21,6 @@ from ginc.experiment.job import Job
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_EVALUATION_KEYS = ("prompts.", "eval.bayes_floor", "eval.emission_noise", "launch.", "wandb.")
 
 
 def load_world(source: Source, *overrides: Overrides) -> World:
@@ -76,19 +74,26 @@ def run(config: Source, *overrides: Overrides, out: files.PathLike) -> "pd.DataF
 
 def eval(folder: files.PathLike, *overrides: Overrides) -> "pd.DataFrame":
     """Evaluate trained runs, perhaps on other prompts, and update their report."""
-    runs, changes = open_runs(folder), parsing.parse_overrides(*overrides)
-    for key in parsing.flatten(changes, Path.cwd()):
-        if not key.startswith(_EVALUATION_KEYS):
-            raise GincError(
-                f"{key} was fixed by training; eval takes prompts.*, the floor and noise"
-            )
+    runs, changes = (
+        open_runs(folder),
+        parsing.flatten(parsing.parse_overrides(*overrides), Path.cwd()),
+    )
+    for key in changes:
+        if not key.startswith((*SCORING_KEYS, "launch.", "wandb.")):
+            raise GincError(f"{key} was fixed by training; eval takes keys such as prompts.*")
     jobs, failures = [], {}
     for each in runs:
         if each.weights.exists():
             # One device, and wherever this is: the machine that trained it may be another.
-            here = {"launch": {"accelerator": "auto", "devices": 1, "nodes": 1, "slurm": False}}
-            stored = each.config().flat() | parsing.flatten(here, Path.cwd())
-            config = parsing.validate(stored | parsing.flatten(changes, Path.cwd()))
+            here = {
+                "accelerator": "auto",
+                "devices": 1,
+                "nodes": 1,
+                "slurm": False,
+                "threads": None,
+            }
+            stored = each.config().flat() | {f"launch.{key}": here[key] for key in here}
+            config = parsing.validate(stored | changes)
             preflight.check_evaluation(config, each.world())
             jobs.append(Job(each, config, evaluates=True))
         else:

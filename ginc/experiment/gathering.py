@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ginc.config.parsing import DEFAULTS
 from ginc.config.schema import RESULT_SECTIONS
 from ginc.errors import GincError
 from ginc.evaluation.results import read_results
@@ -38,9 +39,17 @@ def record(run: Run, name: str) -> Record:
     tables = [read_results(run.folder / "log.csv"), read_results(evaluation / "results.csv")]
     # At the last step, the full evaluation replaces the log's smaller one.
     table = pd.concat(tables).drop_duplicates(["predictor", *KEYS], keep="last")
+    config = read_config(evaluation / CONFIG_FILE)
+    settings = config.flat(*RESULT_SECTIONS)
+    if config.world.file or config.corpus.dataset:  # the defaults of a world that was not drawn
+        settings = {
+            key: value
+            for key, value in settings.items()
+            if not key.startswith("world.") or value != DEFAULTS[key]
+        }
     return Record(
         name=name,
-        settings=read_config(evaluation / CONFIG_FILE).flat(*RESULT_SECTIONS),
+        settings=settings,
         world=world.fingerprint(whole=True),
         vocab_size=world.vocab_size,
         environment=run.read_note("environment.json", {})["launches"][-1],

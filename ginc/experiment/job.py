@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ginc.config.schema import Config
+from ginc.errors import GincError
 from ginc.experiment.folders import Run
 
 MIRRORED = "wandb.json"
@@ -31,7 +32,10 @@ class Job:
 
     def status(self) -> dict[str, Any]:
         """`stage`, and perhaps `share` of it done, `detail`, or `error`."""
-        return self.run.read_note(_STATUS, {"stage": "waiting"})
+        try:
+            return self.run.read_note(_STATUS, {"stage": "waiting"})
+        except GincError:  # a network file system may fail a read that races a replacement
+            return {"stage": "running"}
 
     def set_status(self, stage: str, **fields: Any) -> None:
         self.run.write_note(_STATUS, {"stage": stage, **fields})

@@ -12,7 +12,6 @@ from ginc.errors import GincError
 from ginc.experiment.job import Job
 from ginc.hmm.threads import available_cores
 
-
 # glibc would hand each step's activations back to the system and fault them in again, which takes
 # a fifth or more of a small model's time.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**31)}

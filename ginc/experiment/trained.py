@@ -17,13 +17,10 @@ def new_network(config: Config, world: World) -> Network:
     with torch.random.fork_rng(devices=[]):  # the caller's random state stays as it is
         torch.default_generator.manual_seed(config.train.seed)
         module = build_model(config, world.vocab_size)
-    return Network(
-        module,
-        config.model.kind,
-        pretraining_world(world, config),
-        config.train.context_length,
-        targets=config.train.targets,
-    )
+    pretraining = pretraining_world(world, config)
+    network = Network(module, config.model.kind, world, pretraining, config.train.context_length)
+    network.details = {"targets": config.train.targets}
+    return network
 
 
 def open_network(run: Run, device: str | torch.device) -> Network:
@@ -44,4 +41,7 @@ def load_model(folder: files.PathLike, device: str | torch.device | None = None)
     runs = open_runs(folder)
     if len(runs) > 1:
         raise GincError(f"{folder} holds {len(runs)} runs; name one, such as {runs[0].folder}")
-    return open_network(runs[0], device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    network = open_network(runs[0], device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    origin = {"run": str(runs[0].folder), "step": runs[0].config().train.steps}
+    network.details = {**network.details, **origin}
+    return network

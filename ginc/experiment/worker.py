@@ -75,15 +75,7 @@ def _train(job: Job, mirror: Mirror | None, is_first: bool) -> None:
     if is_first:
         run.write_note(ENVIRONMENT, launches)
     started = time.monotonic()
-    fit(
-        network,
-        config,
-        world,
-        dataset.train.tokens,
-        dataset.validation.tokens,
-        run.folder,
-        progress,
-    )
+    fit(network, config, dataset.train.tokens, dataset.validation.tokens, run.folder, progress)
     if is_first:
         launches["launches"][-1]["seconds"] = round(time.monotonic() - started, 1)
         run.write_note(ENVIRONMENT, launches)
@@ -111,12 +103,13 @@ def _environment(config: Config, model: torch.nn.Module) -> dict[str, Any]:
 def _evaluate(job: Job) -> None:
     run, config = job.run, job.config
     network, tables = open_network(run, accelerator(config)), []
+    exact = [name for name in EXACT_NAMES if config.eval.prompt_bayes or name != "prompt_bayes"]
     n_sets = len(config.prompts.conditions) * len(config.prompts.example_lengths)
-    for done, prompts in enumerate(prompt_sets(run.world(), config.prompts)):
+    for done, prompts in enumerate(prompt_sets(network.world, config.prompts)):
         detail = f"{prompts.condition} prompts of example length {prompts.example_length}"
         job.set_status("evaluating", share=done / n_sets, detail=detail)
-        scorer = Scorer(prompts, network.world, config.eval, config.prompts.n_examples)
-        tables.append(scorer.score([network, *EXACT_NAMES]))
+        scorer = Scorer(prompts, network.pretraining, config.eval, config.prompts.n_examples)
+        tables.append(scorer.score([network, *exact]))
     run.add_evaluation(config, pd.concat(tables).assign(step=config.train.steps))
 
 

@@ -11,19 +11,17 @@ class LSTM(nn.Module):
         super().__init__()
         assert config.width and config.n_layers
         self.embedding = nn.Embedding(vocab_size, config.width)
-        self.layers = nn.LSTM(
-            config.width,
-            config.width,
-            config.n_layers,
-            batch_first=True,
-            dropout=config.dropout if config.n_layers > 1 else 0.0,  # it acts between layers
+        # One layer each: cuDNN's own dropout between layers stalls the GPU at every seeding.
+        self.layers = nn.ModuleList(
+            nn.LSTM(config.width, config.width, batch_first=True) for _ in range(config.n_layers)
         )
         self.dropout = nn.Dropout(config.dropout)
         self.head = nn.Linear(config.width, vocab_size)
 
     def forward(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
-        inputs = self.dropout(self.embedding(tokens))
+        hidden = self.embedding(tokens)
         # Autocast may give cuDNN's LSTM float16, whose gradients underflow. It uses TF32 anyway.
         with torch.autocast("cuda", enabled=False):
-            hidden, _ = self.layers(inputs)
+            for layer in self.layers:
+                hidden, _ = layer(self.dropout(hidden))
         return self.head(self.dropout(hidden if positions is None else hidden[:, positions]))

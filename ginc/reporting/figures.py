@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter
@@ -138,7 +139,7 @@ def _distance(section: Section) -> Drawn:
 
 
 def _emergence(section: Section) -> Drawn:
-    def during_training(series: Series) -> Any:
+    def during_training(series: Series) -> pd.DataFrame:
         rows = series.select(condition="gold", metric="accuracy")
         scored = rows[rows["step"] == 0]  # as many examples as the log has, at every step
         return (
@@ -150,8 +151,8 @@ def _emergence(section: Section) -> Drawn:
     logs = {series: rows for series in section.models if len(rows := during_training(series))}
     if not logs:
         return None
-    lengths = sorted({length for rows in logs.values() for length in rows["example_length"]})
-    counts = sorted({count for rows in logs.values() for count in rows["n_examples"]})
+    every = pd.concat(logs.values())
+    lengths, counts = (sorted(set(every[name])) for name in ("example_length", "n_examples"))
     lines = dict(zip(counts[::-1], ["-", "--", "-.", ":"] * len(counts), strict=False))
     figure, grid = panels(1, len(lengths), sharex=True, sharey=True)
     bayes = section.exact[0]
@@ -171,16 +172,24 @@ def _emergence(section: Section) -> Drawn:
         key(f"{count} examples", linestyle=line, color="0.7", linewidth=2)
         for count, line in lines.items()
     ]
-    legend(figure, section, list(logs), key(bayes.label, color="black", linewidth=0.8), *marks)
-    n_prompts = next(iter(logs.values()))["n"].iloc[0]
-    return figure, (
-        "Accuracy on prompts from seen concepts as training goes on. The gap between a model's two "
-        f"lines is what it gains from examples. {wording.bands(section, f'{n_prompts:,} prompts')} "
-        f"The last step is the full evaluation. {wording.context_note(list(logs.values()))}"
+    if bayes.final(condition="gold").merge(every[["example_length", "n_examples"]]).size:
+        marks.insert(0, key(bayes.label, color="black", linewidth=0.8))
+    legend(figure, section, list(logs), *marks)
+    sizes = sorted(set(every["n"]))
+    return figure, " ".join(
+        (
+            "Accuracy on prompts from seen concepts as training goes on.",
+            "The gap between a model's lines is what it gains from examples." * (len(counts) > 1),
+            wording.bands(section, " or ".join(f"{size:,}" for size in sizes) + " prompts"),
+            wording.context_note([every]),
+        )
     )
 
 
 def _loss(section: Section) -> Drawn:
+    n_documents = section.settings["corpus.n_validation_documents"]
+    if n_documents == 0:
+        return None
     figure, ((left, right),) = panels(1, 2, sharex=True)
     floors = set()
     for series in section.models:
@@ -201,11 +210,9 @@ def _loss(section: Section) -> Drawn:
     left.set(xlabel="Training step", ylabel="Loss (nats a token)")
     right.set(xlabel="Training step", ylabel="KL to bayes (nats a token)")
     _log_axis(left, "x")
-    if floors:
-        _log_axis(right, "y")
+    _log_axis(right, "y")
     marks = [key("Bayes loss", color="black", linewidth=0.8), key("training loss", linewidth=0.6)]
     legend(figure, section, section.models, *marks)
-    n_documents = section.settings["corpus.n_validation_documents"]
     return figure, (
         "Loss on held-out documents, and KL(bayes ‖ model) over all their positions. The Bayes "
         "loss is exact, on the same windows as the model. The training loss is the mean over the "

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ginc.config.schema import SCORING_KEYS
 from ginc.evaluation import metrics
 from ginc.evaluation.results import DOCUMENTS, clip_intervals
 
 KEYS = ["step", "condition", "example_length", "n_examples", "metric"]
 """What tells apart the rows of one predictor in one run."""
-_SHARED = ("world.", "corpus.prior", "prompts.", "eval.bayes_floor", "eval.emission_noise")
+_SHARED = ("world.", "corpus.prior", *SCORING_KEYS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,10 @@ def sections(records: list[Record]) -> list[Section]:
             title or (f"The world of {group[0].name}" if len(groups) > 1 else ""),
             group,
             _models(group),
-            [_exact(group[0], name) for name in ("bayes", "prompt_bayes")],
+            [_exact(group[0], "bayes")]
+            + (
+                [_exact(group[0], "prompt_bayes")] if group[0].settings["eval.prompt_bayes"] else []
+            ),
         )
         for title, group in zip(titles, groups.values(), strict=True)
     ]
@@ -88,8 +92,14 @@ def sections(records: list[Record]) -> list[Section]:
 
 def _differences(settings: list[dict[str, Any]]) -> list[str]:
     """For each, the settings in which they are not all alike."""
-    varied = [key for key in settings[0] if any(each[key] != settings[0][key] for each in settings)]
-    return [", ".join(f"{key}={_brief(each[key])}" for key in varied) for each in settings]
+    return [
+        ", ".join(
+            f"{key}={_brief(value)}"
+            for key, value in each.items()
+            if any(other.get(key, value) != value for other in settings)
+        )
+        for each in settings
+    ]
 
 
 def _brief(value: Any) -> str:
@@ -128,14 +138,17 @@ def _models(records: list[Record]) -> list[Series]:
 
 def _pool(records: list[Record], predictor: str) -> pd.DataFrame:
     """One run keeps its intervals over prompts; several get a t interval over their seeds."""
-    tables = [
-        record.results[record.results["predictor"] == predictor].sort_values(KEYS)
-        for record in records
-    ]
+    tables = [record.results[record.results["predictor"] == predictor] for record in records]
     if len(tables) == 1:
         return tables[0]
-    mean, low, high = metrics.summarise(np.stack([table["value"] for table in tables]))
-    return clip_intervals(tables[0].assign(value=mean, ci_low=low, ci_high=high))
+    # Seeds may have logged different things while training; only what all have is pooled.
+    on = [*KEYS, "n", "floor", "emission_noise"]
+    shared = tables[0]
+    for table in tables[1:]:
+        shared = shared.merge(table[on])
+    values = np.stack([shared[on].merge(table, how="left")["value"] for table in tables])
+    mean, low, high = metrics.summarise(values)
+    return clip_intervals(shared.assign(value=mean, ci_low=low, ci_high=high))
 
 
 def _exact(record: Record, name: str) -> Series:

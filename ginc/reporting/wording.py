@@ -15,7 +15,7 @@ def bands(section: Section, sample: str, noun: str = "Bands") -> str:
     others = "exact predictors" if len(pooled) == len(section.models) else "the rest"
     return (
         f"For models with several seeds, {noun.lower()} are 95% t intervals over the {counts} "
-        f"training seeds, on fixed data; for {others} they are 95% intervals over {sample}."
+        f"training seeds, on the same test data; for {others} they are 95% intervals over {sample}."
     )
 
 

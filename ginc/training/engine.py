@@ -11,7 +11,7 @@ from ginc.errors import GincError
 
 # In parameters times tokens. Compiling pays in a run above the first; on a GPU, a step below the
 # second waits on kernel launches, which CUDA graphs remove.
-_COMPILE_ABOVE = 5e11
+_COMPILE_ABOVE = 1.2e12
 _LAUNCH_BOUND_BELOW = 2e11
 # The compiler's own dropout masks and tanh are slow on a CPU. This tanh loses relative precision
 # near 0, which GELU's `1 + tanh` has none of anyway.
@@ -26,13 +26,29 @@ def accelerator(config: Config) -> str:
 
 
 def training_dtype(config: Config, device: torch.device) -> torch.dtype:
-    if config.train.precision != "auto":
-        return getattr(torch, config.train.precision)
     if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
+        works, native = True, torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+        works = (
+            torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+        native = works and torch.cpu._is_avx512_bf16_supported()
+    if config.train.precision == "auto":
+        return torch.bfloat16 if native else torch.float32
+    if config.train.precision == "bfloat16" and config.model.kind == "lstm" and not works:
+        raise GincError("this CPU cannot run an LSTM in bfloat16; set train.precision=float32")
+    return getattr(torch, config.train.precision)
+
+
+def _step_work(model: nn.Module, config: Config) -> int:
+    n_parameters = sum(parameter.numel() for parameter in model.parameters())
+    return n_parameters * config.train.batch_size * config.train.context_length
+
+
+def compiles(model: nn.Module, config: Config) -> bool:
+    pays = _step_work(model, config) * config.train.steps > _COMPILE_ABOVE
+    wanted = pays if config.train.compile is None else config.train.compile
+    return wanted and hasattr(model, "blocks")  # the compiler does not trace an LSTM
 
 
 def build_loss(
@@ -46,19 +62,15 @@ def build_loss(
             logits = model(inputs)
         return functional.cross_entropy(logits.float().flatten(0, 1), targets.flatten(0, 1))
 
-    n_parameters = sum(parameter.numel() for parameter in model.parameters())
-    step_work = n_parameters * train.batch_size * train.context_length
-    blocks = getattr(model, "blocks", ())  # the compiler does not trace an LSTM
-    wanted = step_work * train.steps > _COMPILE_ABOVE if train.compile is None else train.compile
-    if not (wanted and blocks):
+    if not compiles(model, config):
         return loss
     # Left to choose, a machine that cannot compile runs eagerly; told to compile, it says why not.
     torch._dynamo.config.suppress_errors = train.compile is None
     is_alone = config.launch.devices * config.launch.nodes == 1
-    if device.type == "cuda" and is_alone and step_work < _LAUNCH_BOUND_BELOW:
+    if device.type == "cuda" and is_alone and _step_work(model, config) < _LAUNCH_BOUND_BELOW:
         return torch.compile(loss, mode="reduce-overhead", dynamic=False)
     # Blocks share one compiled graph, so depth costs no compile time. The embedding stays eager:
     # its compiled gradient uses atomic additions, whose order changes from run to run.
-    for block in blocks:
+    for block in model.get_submodule("blocks").children():
         block.compile(dynamic=False, options=_CPU_OPTIONS if device.type == "cpu" else None)
     return loss

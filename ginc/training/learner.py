@@ -11,8 +11,9 @@ from ginc.config.schema import Config
 from ginc.data.world import World
 from ginc.hmm import keys
 from ginc.training.batches import Batches
-from ginc.training.engine import build_loss, training_dtype
+from ginc.training.engine import build_loss, compiles, training_dtype
 from ginc.training.optimizers import build_optimizers, set_rates
+from ginc.training.shards import Shards, count_shards
 
 
 class Learner(lightning.LightningModule):
@@ -25,6 +26,10 @@ class Learner(lightning.LightningModule):
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         self.loss = build_loss(self.model, self.config, self.device)
+        # Compiled kernels hold the GIL, and split well by themselves.
+        is_eager_cpu = not (self.on_gpu or compiles(self.model, self.config))
+        count = count_shards(self.model, self.config) if is_eager_cpu else 1
+        self.shards = Shards(self.model, self.loss, count) if count > 1 else None
         # Kept on the device, so that a step never waits for it.
         self.losses = torch.zeros(self.config.train.steps, device=self.device)
         dtype = training_dtype(self.config, self.device)
@@ -40,19 +45,24 @@ class Learner(lightning.LightningModule):
             yield [part.pin_memory() if self.on_gpu else part for part in tensors]
 
     def training_step(self, batch: list[Tensor]) -> None:
-        train, optimizers = self.config.train, self.trainer.optimizers
         if self.config.model.dropout:
-            torch.manual_seed(
-                int(keys.stream("dropout", train.seed, self.step, self.global_rank)[0])
-            )
-        torch.compiler.cudagraph_mark_step_begin()
-        loss = self.loss(*batch)
-        self.manual_backward(loss)
+            key = keys.stream("dropout", self.config.train.seed, self.step, self.global_rank)
+            torch.manual_seed(int(key[0]))
+        if self.shards:
+            loss = self.shards.step(batch, self._update)
+        else:
+            torch.compiler.cudagraph_mark_step_begin()
+            loss = self.loss(*batch)
+            self.manual_backward(loss)
+            self._update()
+        self.losses[self.step] = self.trainer.strategy.reduce(loss.detach().clone())
+        self.step += 1
+
+    def _update(self) -> None:
+        train, optimizers = self.config.train, self.trainer.optimizers
         if train.gradient_clip:
             nn.utils.clip_grad_norm_(self.model.parameters(), train.gradient_clip)
         set_rates(optimizers, train, self.step)
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        self.losses[self.step] = self.trainer.strategy.reduce(loss.detach().clone())
-        self.step += 1

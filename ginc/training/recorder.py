@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from ginc.data.prompts import sample_prompts
-from ginc.data.world import World
 from ginc.errors import GincError
 from ginc.evaluation import results
 from ginc.evaluation.losses import HeldOut
@@ -45,7 +44,6 @@ class Recorder(lightning.Callback):
         self,
         learner: Learner,
         network: Network,
-        world: World,
         validation: np.ndarray,
         folder: Path,
         progress: Progress,
@@ -53,15 +51,15 @@ class Recorder(lightning.Callback):
         self.learner, self.network, self.folder, self.progress = learner, network, folder, progress
         config = self.config = learner.config
         self.rows: list[dict[str, Any]] = []
-        self._held_out = HeldOut(network.world, validation, config.train.context_length)
+        self._held_out = HeldOut(network.pretraining, validation, config.train.context_length)
         self._scored_steps = progress_steps(config.train.steps, config.eval.n_progress_points)
         self._loss_interval = math.ceil(config.train.steps / _LOSS_POINTS)
         n_prompts = min(config.eval.n_progress_prompts, config.prompts.n_prompts)
         n_examples = min(config.eval.progress_n_examples, max(config.prompts.n_examples))
         self._scorers = [
             Scorer(
-                sample_prompts(world, n_prompts, n_examples, length, config.prompts.seed),
-                network.world,
+                sample_prompts(network.world, n_prompts, n_examples, length, config.prompts.seed),
+                network.pretraining,
                 config.eval,
                 [0, n_examples],
             )
@@ -79,11 +77,8 @@ class Recorder(lightning.Callback):
         elif trainer.is_global_zero and 0 in self._scored_steps:
             self._score()
         self._saved_at = self._shown_at = time.monotonic()
-        self._shown_step, self._first_step, self._step_seconds = (
-            learner.step,
-            learner.step,
-            math.nan,
-        )
+        self._shown_step = self._first_step = learner.step
+        self._seconds = 0.0
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         step, now = self.learner.step, time.monotonic()
@@ -107,13 +102,13 @@ class Recorder(lightning.Callback):
         loss = self.learner.losses[self._shown_step : step].mean().item()
         if not math.isfinite(loss):
             raise self._diverged()
-        now = time.monotonic()
+        now, seconds_left = time.monotonic(), math.nan
         if self._shown_step > self._first_step:
-            pace = (now - self._shown_at) / (step - self._shown_step)
-            known = not math.isnan(self._step_seconds)
-            self._step_seconds = 0.8 * self._step_seconds + 0.2 * pace if known else pace
+            self._seconds += now - self._shown_at
+            pace = self._seconds / (step - self._first_step - 1)
+            seconds_left = pace * (self.config.train.steps - step)
         self._shown_at, self._shown_step = now, step
-        self.progress(step, loss, self._step_seconds * (self.config.train.steps - step), self.rows)
+        self.progress(step, loss, seconds_left, self.rows)
 
     def _check_weights(self) -> None:
         if not torch.nn.utils.get_total_norm(self.learner.model.parameters()).isfinite():

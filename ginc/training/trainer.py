@@ -11,7 +11,6 @@ import numpy as np
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from ginc.config.schema import Config
-from ginc.data.world import World
 from ginc.evaluation.network import Network
 from ginc.training.engine import accelerator
 from ginc.training.learner import Learner
@@ -28,7 +27,6 @@ class _StopOnSigterm(lightning.Callback):
 def fit(
     network: Network,
     config: Config,
-    world: World,
     corpus: np.ndarray,
     validation: np.ndarray,
     folder: Path,
@@ -40,8 +38,8 @@ def fit(
     """
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    learner = Learner(network.module, config, network.world, corpus)
-    recorder = Recorder(learner, network, world, validation, folder, progress)
+    learner = Learner(network.module, config, network.pretraining, corpus)
+    recorder = Recorder(learner, network, validation, folder, progress)
     launch = config.launch
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")  # advice on loaders that we lack
