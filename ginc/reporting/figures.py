@@ -198,7 +198,7 @@ def _loss(section: Section) -> Drawn:
             for metric in ("train_loss", "loss", "kl_to_bayes")
         )
         own = look(section, series)
-        curve(left, training, "step", color=own["color"], linewidth=0.6)
+        left.plot(training["step"], training["value"], color=own["color"], linewidth=0.6)
         curve(left, held_out, "step", **own)
         curve(right, distance, "step", **own)
         rows = series.records[0].results

@@ -18,6 +18,7 @@ RC: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "0.92",
     "grid.linewidth": 0.6,
     "lines.linewidth": 1.2,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import pandas as pd
-from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -73,18 +72,12 @@ def print_tables(sections: list[Section]) -> None:
     for section in sections:
         content = accuracy_table(section, section.settings["prompts.conditions"][0])
         title = f"{section.title}\n{content.title}".strip()
-        table = Table(box=box.SIMPLE_HEAD, padding=0)
-        for index, name in enumerate(content.header):
-            is_label = index == 1
-            table.add_column(
-                name + " ",
-                justify="left" if index < 2 else "right",
-                no_wrap=not is_label,
-                overflow="fold",
-            )
+        # The length heads its rows, so that eight counts and a name fit in 80 columns.
+        table = Table("", box=None, padding=(0, 0, 0, 1), pad_edge=False)
+        for name in content.header[2:]:
+            table.add_column(f"{name} ", justify="right", no_wrap=True)
         for group in content.groups:
-            for row in group:
-                table.add_row(
-                    *row, end_section=row is group[-1] and group is not content.groups[-1]
-                )
+            table.add_row(f"length {group[0][0]}", style="bold")
+            for _, label, *cells in group:
+                table.add_row(f" {label}", *cells)
         console.print(title, table, content.note, "", sep="\n")
