@@ -68,6 +68,8 @@ def test_a_file_as_people_save_it_equals_a_clean_one(tmp_path):
         ("train: {seed: 1, seed: 2}", "seed is set twice"),
         ("train: {seed: 1}\ntrain.seed: 2", "train.seed is set twice"),
         ("train:\n\tseed: 1", "cannot read"),
+        ("", "it is empty"),
+        ("extends: QUICKSTART", "the nearest name is quickstart"),
         ("- 1", "a mapping of sections"),
         ("extends: quikstart", "the nearest name is quickstart"),
         ("extends: b.yaml", "in a circle"),

@@ -63,6 +63,14 @@ def test_a_corpus_larger_than_the_disk_is_refused_and_leaves_the_folder_free(tmp
     assert len(ginc.generate(TINY, out=tmp_path).train) == 50
 
 
+def test_a_folder_does_not_silently_stand_in_for_the_config_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ginc.generate(TINY, "world.vocab_size=9", out="paper")
+    with pytest.raises(ginc.GincError, match="a folder of another world"):
+        ginc.load_world("paper")
+    assert ginc.load_world("./paper").vocab_size == 9
+
+
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     files.write_text(tmp_path / "a", "old")
     with pytest.raises(OSError, match="full"), files.atomic(tmp_path / "a") as scratch:

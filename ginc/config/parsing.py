@@ -49,7 +49,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     with reading(path, yaml.YAMLError, RecursionError):
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"a config has at most {_MAX_BYTES:,} bytes")
-        content = yaml.load(path.read_bytes(), _Loader) or {}
+        content = yaml.load(path.read_bytes(), _Loader)
+        if content is None:
+            raise ValueError("it is empty; the config `paper` holds the defaults")
         if not isinstance(content, dict):
             raise ValueError("a config is a mapping of sections, such as `world:` and `train:`")
         return content
@@ -77,7 +79,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    return difflib.get_close_matches(word, list(choices), n=1, cutoff=0)[0]
+    return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
 
 
 def check_key(key: str) -> None:

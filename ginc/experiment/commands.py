@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ginc import files
 from ginc.config import parsing
-from ginc.config.loading import Overrides, Source, load_runs
+from ginc.config.loading import Overrides, Source, load_runs, named_configs
 from ginc.config.schema import SCORING_KEYS, Config
 from ginc.data.dataset import Dataset, data_settings, load_dataset, write_dataset
 from ginc.data.world import World
@@ -32,6 +32,10 @@ def load_world(source: Source, *overrides: Overrides) -> World:
         worlds = [read_world(folder / WORLD_FILE) for folder in folders]
         if overrides:
             raise GincError("overrides apply to a config or a world file, not to a folder")
+        if source in named_configs():
+            (named,) = preflight.worlds([*load_runs(source).values()][:1])
+            if named.fingerprint(whole=True) != worlds[0].fingerprint(whole=True):
+                raise GincError(f"{source} is a config, and a folder of another world: ./{source}")
     else:
         is_file = path and path.suffix.lower() == ".json"
         configs = load_runs({"world.file": path} if is_file else source, *overrides)
