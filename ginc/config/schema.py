@@ -221,6 +221,10 @@ class LaunchConfig(Section):
     slurm_options: dict[str, str] = {}
     """Options for `sbatch`, such as `{partition: gpu, time: 90, mem: 16G}`."""
 
+    @property
+    def n_ranks(self) -> int:
+        return self.devices * self.nodes
+
 
 class WandbConfig(Section):
     """The Weights & Biases mirror. These may change when a run resumes."""

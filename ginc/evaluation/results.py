@@ -26,6 +26,8 @@ COLUMNS = {
     "floor": "float64",
     "emission_noise": "float64",
 }
+LOG = "log.csv"
+"""A run's table of what was measured while it trained."""
 DOCUMENTS = "documents"
 """The `condition` of losses, which are measured on documents and not on prompts."""
 

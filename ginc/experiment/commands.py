@@ -78,10 +78,8 @@ def run(config: Source, *overrides: Overrides, out: files.PathLike) -> "pd.DataF
 
 def eval(folder: files.PathLike, *overrides: Overrides) -> "pd.DataFrame":
     """Evaluate trained runs, perhaps on other prompts, and update their report."""
-    runs, changes = (
-        open_runs(folder),
-        parsing.flatten(parsing.parse_overrides(*overrides), Path.cwd()),
-    )
+    runs = open_runs(folder)
+    changes = parsing.flatten(parsing.parse_overrides(*overrides), Path.cwd())
     for key in changes:
         if not key.startswith((*SCORING_KEYS, "launch.", "wandb.")):
             raise GincError(f"{key} was fixed by training; eval takes keys such as prompts.*")
@@ -156,7 +154,6 @@ def _finish(
     jobs: list[Job], out: Path, failures: dict[str, str], evaluates: bool
 ) -> "pd.DataFrame | None":
     """Complete the jobs and report on those that succeed; then raise if any has failed."""
-    from ginc.experiment.gathering import gather
     from ginc.experiment.launcher import complete, open_pool
 
     total = len({job.run.name for job in jobs} | failures.keys())
@@ -165,6 +162,7 @@ def _finish(
         failures = failures | complete(pending, open_pool(jobs[0].config.launch, len(jobs)))
     results = None
     if evaluates and len(failures) < total:
+        from ginc.experiment.gathering import gather
         from ginc.reporting.report import write_report
 
         results = write_report(*gather([out]), out)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CONFIG_FILE = "config.yaml"
+ENVIRONMENT = "environment.json"
 
 
 def write_config(config: Config, path: Path) -> None:

@@ -7,8 +7,8 @@ import pandas as pd
 from ginc.config.parsing import DEFAULTS
 from ginc.config.schema import RESULT_SECTIONS
 from ginc.errors import GincError
-from ginc.evaluation.results import read_results
-from ginc.experiment.folders import CONFIG_FILE, Run, open_runs, read_config
+from ginc.evaluation.results import LOG, read_results
+from ginc.experiment.folders import CONFIG_FILE, ENVIRONMENT, Run, open_runs, read_config
 from ginc.reporting.pooling import KEYS, Record
 
 
@@ -36,7 +36,7 @@ def gather(folders: list[Path]) -> tuple[list[Record], list[str]]:
 def record(run: Run, name: str) -> Record:
     evaluation, world = run.latest_evaluation(), run.world()
     assert evaluation
-    tables = [read_results(run.folder / "log.csv"), read_results(evaluation / "results.csv")]
+    tables = [read_results(run.folder / LOG), read_results(evaluation / "results.csv")]
     # At the last step, the full evaluation replaces the log's smaller one.
     table = pd.concat(tables).drop_duplicates(["predictor", *KEYS], keep="last")
     config = read_config(evaluation / CONFIG_FILE)
@@ -52,6 +52,6 @@ def record(run: Run, name: str) -> Record:
         settings=settings,
         world=world.fingerprint(whole=True),
         vocab_size=world.vocab_size,
-        environment=run.read_note("environment.json", {})["launches"][-1],
+        environment=run.read_note(ENVIRONMENT, {})["launches"][-1],
         results=table.assign(run=name),
     )

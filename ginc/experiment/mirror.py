@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ginc.errors import GincError
-from ginc.evaluation.results import DOCUMENTS, read_results
+from ginc.evaluation.results import DOCUMENTS, LOG, read_results
 from ginc.experiment.job import MIRRORED, Job
 
 
@@ -61,7 +61,7 @@ class Mirror:
         from ginc.reporting.pooling import sections
 
         run = self._job.run
-        log = read_results(run.folder / "log.csv")
+        log = read_results(run.folder / LOG)
         is_training_loss = log["metric"] == "train_loss"
         self.log(log[~is_training_loss].to_dict("records"))
         self._send(log[is_training_loss].to_dict("records"))

@@ -64,7 +64,7 @@ def check_training(config: Config, world: World) -> None:
             f"corpus.document_length ({corpus.document_length}) must be above "
             f"train.context_length ({train.context_length})"
         )
-    n_ranks = config.launch.devices * config.launch.nodes
+    n_ranks = config.launch.n_ranks
     if train.batch_size % n_ranks:
         raise GincError(
             f"train.batch_size ({train.batch_size}) must be a multiple of "

@@ -22,15 +22,13 @@ from ginc.data.dataset import load_dataset, prompt_sets
 from ginc.errors import GincError
 from ginc.evaluation.exact import EXACT_NAMES
 from ginc.evaluation.scorer import Scorer
-from ginc.experiment.folders import Run
+from ginc.experiment.folders import ENVIRONMENT, Run
 from ginc.experiment.job import Job
 from ginc.experiment.mirror import Mirror
 from ginc.experiment.trained import new_network, open_network
 from ginc.hmm.threads import available_cores
 from ginc.training import checkpoint
-from ginc.training.engine import accelerator, training_dtype
-
-ENVIRONMENT = "environment.json"
+from ginc.training.engine import accelerator, count_parameters, training_dtype
 
 
 def work(job: Job) -> None:
@@ -88,10 +86,10 @@ def _environment(config: Config, model: torch.nn.Module) -> dict[str, Any]:
     return {
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "device": torch.cuda.get_device_name() if device.type == "cuda" else cpu,
-        "processes": config.launch.devices * config.launch.nodes,
+        "processes": config.launch.n_ranks,
         "threads": torch.get_num_threads(),
         "precision": str(training_dtype(config, device)).removeprefix("torch."),
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "parameters": count_parameters(model),
         "versions": {
             "ginc": __version__,
             "python": platform.python_version(),

@@ -40,9 +40,12 @@ def training_dtype(config: Config, device: torch.device) -> torch.dtype:
     return getattr(torch, config.train.precision)
 
 
+def count_parameters(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
 def _step_work(model: nn.Module, config: Config) -> int:
-    n_parameters = sum(parameter.numel() for parameter in model.parameters())
-    return n_parameters * config.train.batch_size * config.train.context_length
+    return count_parameters(model) * config.train.batch_size * config.train.context_length
 
 
 def compiles(model: nn.Module, config: Config) -> bool:
@@ -66,7 +69,7 @@ def build_loss(
         return loss
     # Left to choose, a machine that cannot compile runs eagerly; told to compile, it says why not.
     torch._dynamo.config.suppress_errors = train.compile is None
-    is_alone = config.launch.devices * config.launch.nodes == 1
+    is_alone = config.launch.n_ranks == 1
     if device.type == "cuda" and is_alone and _step_work(model, config) < _LAUNCH_BOUND_BELOW:
         return torch.compile(loss, mode="reduce-overhead", dynamic=False)
     # Blocks share one compiled graph, so depth costs no compile time. The embedding stays eager:

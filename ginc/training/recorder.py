@@ -21,7 +21,6 @@ from ginc.training import checkpoint
 from ginc.training.learner import Learner
 
 CHECKPOINT = "checkpoint.safetensors"
-LOG = "log.csv"
 _LOSS_POINTS = 100
 _PROGRESS_SECONDS = 1.0
 
@@ -155,4 +154,4 @@ class Recorder(lightning.Callback):
             for index, stretch in enumerate(losses)
         ]
         log = results.table(self.rows + training).sort_values("step", kind="stable")
-        results.write_results(log, self.folder / LOG)
+        results.write_results(log, self.folder / results.LOG)

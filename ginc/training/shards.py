@@ -11,14 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from ginc.config.schema import Config
+from ginc.training.engine import count_parameters
 
 _MOST_SHARDS = 4  # beyond this they queue for the GIL
 _MOST_PARAMETERS = 2_000_000
 
 
 def count_shards(model: nn.Module, config: Config) -> int:
-    is_small = sum(parameter.numel() for parameter in model.parameters()) <= _MOST_PARAMETERS
-    is_alone = config.launch.devices * config.launch.nodes == 1
+    is_small = count_parameters(model) <= _MOST_PARAMETERS
+    is_alone = config.launch.n_ranks == 1
     if not (is_small and is_alone) or config.model.dropout:  # threads would race for random numbers
         return 1
     counts = range(1, min(_MOST_SHARDS, torch.get_num_threads()) + 1)

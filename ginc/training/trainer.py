@@ -47,7 +47,7 @@ def fit(
             accelerator=accelerator(config),
             devices=launch.devices,
             num_nodes=launch.nodes,
-            strategy="ddp" if launch.devices * launch.nodes > 1 else "auto",
+            strategy="ddp" if launch.n_ranks > 1 else "auto",
             plugins=[LightningEnvironment()],  # so that Slurm's variables switch nothing unasked
             callbacks=[_StopOnSigterm(), recorder],
             max_epochs=1,
