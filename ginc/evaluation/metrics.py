@@ -20,6 +20,15 @@ def divergence(log_truth: np.ndarray, log_guess: np.ndarray) -> np.ndarray:
     return np.maximum((truth * gaps).sum(axis=-1), 0)
 
 
+def regret(log_truth: np.ndarray, labels: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """p(label) - p(answer), of a truth (..., token) and ids (...). A special token has p = 0."""
+    tokens, truth = np.arange(log_truth.shape[-1]), np.exp(log_truth)
+    of_label, of_answer = (
+        truth.sum(axis=-1, where=tokens == ids[..., None]) for ids in (labels, answers)
+    )
+    return np.maximum(of_label - of_answer, 0)  # tied probabilities may differ by their rounding
+
+
 def concentration(posterior: np.ndarray, concepts: np.ndarray | None) -> dict[str, np.ndarray]:
     """Metrics (sequence, position) of (sequence, position, concept), given any true concepts."""
     entropy = {"posterior_entropy": entr(posterior).sum(axis=-1)}

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ginc import files
 from ginc.errors import GincError
+from ginc.evaluation import methods
 
 _OPTIONAL = {
     "variant": "object",
@@ -18,6 +19,8 @@ _OPTIONAL = {
     "margin": "float64",
     "verdict": "object",
     "approximation": "object",
+    "basis": "object",
+    "method_version": "Int64",
 }
 COLUMNS = {
     "run": "object",
@@ -41,23 +44,35 @@ LOG = "log.csv"
 """A run's table of what was measured while it trained."""
 DOCUMENTS = "documents"
 """The `condition` of losses, which are measured on documents and not on prompts."""
-_SIGNED = "_gain|r_squared|overconfidence|drift|rate|_ratio|_bias|_gap|_excess"
+_SIGNED = (
+    "_gain|wrong_|evidence_slope|r_squared|overconfidence|drift|rate|_ratio|_bias|_gap|_excess"
+)
+_SHARES_OF_GAP = ("wrong_world_share", "wrong_rule_share", "unexplained_share")  # may exceed 1
 
 
 def table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
+    """Rows that do not name the version of their method were made by the current one."""
     found = pd.DataFrame(list(rows))
     extra = [name for name in found if name not in COLUMNS]
-    return clip_intervals(found.reindex(columns=[*COLUMNS, *extra]).astype(COLUMNS))
+    found = found.reindex(columns=[*COLUMNS, *extra]).astype(COLUMNS)
+    return clip_intervals(found.fillna({"method_version": pd.Series(methods.current(found))}))
 
 
 def clip_intervals(results: pd.DataFrame) -> pd.DataFrame:
-    """Cut intervals to what their metric can be: few are below 0, and no share above 1."""
-    is_share = results["metric"].str.contains("accuracy|_mass|_share")
-    is_signed = results["metric"].str.contains(_SIGNED)
-    return results.assign(
+    """Cut intervals to what their metric can be: few are below 0, and no share above 1.
+
+    An unbiased estimate of a mass can stray outside 0 to 1, so its value is cut as well.
+    """
+    metric = results["metric"]
+    is_signed = metric.str.contains(_SIGNED)
+    is_share = metric.str.contains("accuracy|_mass|_share") & ~metric.isin(_SHARES_OF_GAP)
+    clipped = results.assign(
         ci_low=np.where(is_signed, results["ci_low"], results["ci_low"].clip(lower=0)),
         ci_high=np.where(is_share, results["ci_high"].clip(upper=1), results["ci_high"]),
     )
+    masses = (metric.str.endswith("_mass"), ["value", "ci_low", "ci_high"])
+    clipped.loc[masses] = clipped.loc[masses].clip(0, 1)
+    return clipped
 
 
 def write_results(results: pd.DataFrame, path: Path) -> None:
@@ -72,4 +87,5 @@ def read_results(path: Path) -> pd.DataFrame:
         missing = [name for name in COLUMNS if name not in (*found, *_OPTIONAL)]
         if missing:  # optional ones are empty in the files that lack them
             raise GincError(f"it has no column {missing[0]}")
-        return found.reindex(columns=list(COLUMNS)).astype(COLUMNS)
+        found = found.reindex(columns=list(COLUMNS)).astype(COLUMNS)
+        return found.fillna({"method_version": methods.FIRST})

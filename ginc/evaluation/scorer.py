@@ -1,10 +1,11 @@
 """Score any predictors on prompts, at every number of examples, in chunks of bounded memory."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from ginc.data.prompts import Prompts, most_probable, query_positions, source_wo
 from ginc.data.world import World
 from ginc.errors import GincError
 from ginc.evaluation import metrics, results
+from ginc.evaluation.basis import fit_basis
 from ginc.evaluation.exact import (
     EXACT_NAMES,
     FLOOR_RANGE,
@@ -25,12 +27,17 @@ from ginc.evaluation.exact import (
     PromptBayes,
     TrueConcept,
 )
+from ginc.evaluation.methods import READ_OUT_METRICS
 from ginc.evaluation.predictor import Batch, Predictor, as_predictor, ask
-from ginc.evaluation.read_out import READ_OUT_METRICS, ReadOut, can_read_out
+from ginc.evaluation.read_out import ReadOut, can_read_out
 from ginc.progress import working
+
+if TYPE_CHECKING:
+    from ginc.evaluation.nearest.learner import Learner
 
 _NUMBERS_AT_ONCE = 2**22
 _DEFAULTS = EvalConfig()
+_PROMPTS_TO_CHECK_BASIS, _WORSE_RESIDUAL = 50, 0.05
 
 Scored = Predictor | Callable[[Any], Any] | str
 
@@ -132,6 +139,7 @@ class Scorer:
             raise GincError(f"two predictors are named {name}, and their rows would look alike")
         floors = FLOOR_RANGE if self._bayes in resolved and self._bayes.floor else ()
         variants = {f"accuracy_at_floor_{floor:g}": self._bayes_at(floor) for floor in floors}
+        bases = [self._basis(each) if self._is_read_out(each) else None for each in resolved]
         values: dict[tuple[int, str], list[np.ndarray]] = defaultdict(list)
         world, length = self.prompts.world, self.prompts.tokens.shape[1]
         n_concepts = max(world.n_concepts, self._pretraining.n_concepts)
@@ -141,23 +149,29 @@ class Scorer:
             for first in range(0, len(self.prompts), at_once):
                 note(f"prompt {first:,} of {len(self.prompts):,}")
                 rows = slice(first, first + at_once)
-                for index, metric, chunk in self._score_rows(resolved, variants, rows):
+                for index, metric, chunk in self._score_rows(resolved, bases, variants, rows):
                     values[index, metric].append(chunk)
         return [
             Scores(
                 resolved[index],
                 metric,
                 np.concatenate(chunks),
-                self._details(variants.get(metric, resolved[index]), metric),
+                self._details(variants.get(metric, resolved[index]), bases[index], metric),
             )
             for (index, metric), chunks in values.items()
         ]
 
-    def _details(self, predictor: Predictor, metric: str) -> dict[str, Any]:
-        """A KL to `bayes` and a read-out rest on what `bayes` assumes."""
-        is_read_out = metric in READ_OUT_METRICS and not isinstance(predictor, Inference)
-        assumed = self._bayes.details if is_read_out or metric == "kl_to_bayes" else {}
-        return {**assumed, **predictor.details}
+    def _details(
+        self, predictor: Predictor, basis: "Learner | None", metric: str
+    ) -> dict[str, Any]:
+        """What a row rests on. The true concepts take the floor and noise that `bayes` takes."""
+        if metric == "kl_to_bayes":
+            return {**self._bayes.details, **predictor.details}
+        if metric in READ_OUT_METRICS and self._is_read_out(predictor):
+            if basis is None:
+                return {**self._bayes.details, "basis": "true", **predictor.details}
+            return {"basis": "fitted", **predictor.details}
+        return dict(predictor.details)
 
     def _bayes_at(self, floor: float) -> Bayes:
         return Bayes(self._pretraining, self.prompts, floor, self._settings.emission_noise)
@@ -176,7 +190,11 @@ class Scorer:
         return as_predictor(predictor, self._batch(slice(8)), self.positions)
 
     def _score_rows(
-        self, predictors: list[Predictor], variants: dict[str, Bayes], rows: slice
+        self,
+        predictors: list[Predictor],
+        bases: list["Learner | None"],
+        variants: dict[str, Bayes],
+        rows: slice,
     ) -> Iterator[tuple[int, str, np.ndarray]]:
         """Each predictor's index with each of its metrics and their values (prompt, query)."""
         prompts, batch = self.prompts, self._batch(rows)
@@ -196,8 +214,10 @@ class Scorer:
                 guess, posterior = predictor.infer(batch, self.positions)
             else:
                 guess = ask(predictor, batch, self.positions, prompts.world.vocab_size)
-            scores = {"accuracy": most_probable(guess) == labels}
+            answers = most_probable(guess)
+            scores = {"accuracy": answers == labels}
             if has_truth:
+                scores["regret"] = metrics.regret(truth, labels, answers)
                 scores["cross_entropy"] = metrics.cross_entropy(truth, guess)
             if has_truth or predictor is not self._truth:
                 scores["kl_to_bayes"] = metrics.divergence(bayes, guess)
@@ -208,8 +228,8 @@ class Scorer:
                 is_seen = prompts.condition == "gold" and not is_pool  # or else it has no place
                 scores |= metrics.concentration(posterior, concepts if is_seen else None)
                 scores["impossible_share"] = predictor.impossible(batch, self.positions)
-            elif predictor is not self._truth:
-                scores |= self._read_out(predictor, rows.start, guess)
+            elif self._is_read_out(predictor):
+                scores |= self._read_out(predictor, bases[index], rows.start, guess)
             if predictor is self._bayes:
                 for metric, variant in variants.items():
                     scores[metric] = most_probable(variant.predict(batch, self.positions)) == labels
@@ -219,19 +239,35 @@ class Scorer:
     def _reader(self) -> ReadOut:
         return ReadOut(self._bayes.concepts, self.prompts.tokens, self.positions)
 
+    def _is_read_out(self, predictor: Predictor) -> bool:
+        is_wanted = self._settings.n_read_out_prompts > 0 and self.prompts.condition == "gold"
+        is_exact = isinstance(predictor, Inference | TrueConcept)
+        return is_wanted and not is_exact and can_read_out(self._pretraining)
+
+    def _basis(self, predictor: Predictor) -> "Learner | None":
+        """The learner against whose concepts its posterior is read, or None for the true ones."""
+        fitted = fit_basis(predictor, self._pretraining, len(self.prompts))
+        if fitted is None:
+            return None
+        # A predictor for prompts alone may also answer on documents, with nonsense.
+        batch = self._batch(slice(_PROMPTS_TO_CHECK_BASIS))
+        answer = ask(predictor, batch, self.positions, self.prompts.world.vocab_size)
+        fitted_residual, true_residual = (
+            self._reader(predictor, batch, self.positions, answer, basis).residual.mean()
+            for basis in (fitted, None)
+        )
+        return None if fitted_residual > true_residual + _WORSE_RESIDUAL else fitted
+
     def _read_out(
-        self, predictor: Predictor, first: int, guess: np.ndarray
+        self, predictor: Predictor, basis: "Learner | None", first: int, guess: np.ndarray
     ) -> dict[str, np.ndarray]:
         """For those of the prompts from `first` on that are read out. Continuations leave fewer."""
-        limit = self._settings.n_read_out_prompts
-        if self.prompts.condition != "gold" or not can_read_out(self._pretraining):
-            return {}
-        if limit:
-            limit = -(-limit // (1 + 2 * self._reader.n_continuations))
-        rows = slice(first, min(first + len(guess), limit))
+        passes_each = 1 + 2 * self._reader.n_continuations
+        limit = math.ceil(self._settings.n_read_out_prompts / passes_each)
         if first >= limit:
             return {}
-        reading = self._reader(predictor, self._batch(rows), self.positions, guess[: limit - first])
+        rows, guess = slice(first, min(first + len(guess), limit)), guess[: limit - first]
+        reading = self._reader(predictor, self._batch(rows), self.positions, guess, basis)
         return reading.scores(self.prompts.concepts[rows])
 
     def labels(self, scores: Scores, query: int) -> dict[str, Any]:

@@ -101,11 +101,14 @@ def run(
 
 
 def eval(folder: files.PathLike, *overrides: Overrides) -> "pd.DataFrame":
-    """Evaluate trained runs, perhaps on other prompts, and update their report."""
+    """Evaluate trained runs, perhaps on other prompts, and update their report.
+
+    Rows that are out of date are computed again, those of studies included.
+    """
     changes = parsing.allowed_changes(
         overrides, (*SCORING_KEYS, "report.studies", "launch.", "wandb.")
     )
-    return _score(Path(folder), changes, Run.config)
+    return _score(Path(folder), changes, Run.config, renews_studies=True)
 
 
 def study(
@@ -139,7 +142,10 @@ def study(
 
 
 def _score(
-    folder: Path, changes: parsing.Settings, settings_of: Callable[[Run], Config]
+    folder: Path,
+    changes: parsing.Settings,
+    settings_of: Callable[[Run], Config],
+    renews_studies: bool = False,
 ) -> "pd.DataFrame":
     jobs, failures = [], {}
     for each in open_runs(folder):
@@ -154,6 +160,10 @@ def _score(
             }
             stored = settings_of(each).flat() | {f"launch.{key}": here[key] for key in here}
             config = parsing.validate(stored | changes)
+            if renews_studies and each.is_evaluated_as(config):
+                config.report.studies = sorted(
+                    {*config.report.studies, *each.out_of_date_studies()}
+                )
             preflight.check_evaluation(config, each.world())
             jobs.append(Job(each, config, evaluates=True))
         else:

@@ -1,6 +1,8 @@
 """The folder of a run, and that of a grid of runs. docs/formats.md lists what they hold."""
 
 import json
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +17,7 @@ from ginc.data.dataset import write_dataset
 from ginc.data.world import World
 from ginc.data.world_file import WORLD_FILE, read_world, store_world
 from ginc.errors import GincError
+from ginc.studies import STUDIES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,15 +95,36 @@ class Run:
             return False
         return self.latest_config().flat(*RESULT_SECTIONS) == config.flat(*RESULT_SECTIONS)
 
-    def add_evaluation(self, config: Config, table: "pd.DataFrame") -> None:
-        """Earlier evaluations stay; the report shows the latest."""
-        from ginc.evaluation.results import write_results
+    def needs_evaluation(self, config: Config) -> bool:
+        """Whether the latest evaluation is missing, has other settings, or is out of date."""
+        from ginc.evaluation import methods
+        from ginc.evaluation.results import read_results
+
+        latest = self.latest_evaluation()
+        if latest is None or not self.is_evaluated_as(config):
+            return True
+        stored = read_results(latest / "results.csv")
+        return bool(methods.is_out_of_date(stored).any()) or methods.lacks_a_metric(stored)
+
+    def add_evaluation(
+        self, config: Config, table: "pd.DataFrame", log: "pd.DataFrame | None" = None
+    ) -> None:
+        """Earlier evaluations stay; the report shows the latest.
+
+        `log` holds any scores of the run's log that were computed again. If the settings are
+        those of the last evaluation, its studies still hold, and are carried over.
+        """
+        from ginc.evaluation.results import LOG, write_results
 
         latest = self.latest_evaluation()
         number = int(latest.name) + 1 if latest else 1
         with files.atomic(self.folder / "evaluations" / str(number)) as scratch:
             write_config(config, scratch / CONFIG_FILE)
             write_results(table, scratch / "results.csv")
+            if log is not None:
+                write_results(log, scratch / LOG)
+            if latest and (latest / "studies").exists() and self.is_evaluated_as(config):
+                shutil.copytree(latest / "studies", scratch / "studies")
 
     def study_file(self, name: str) -> Path:
         """A study belongs to the latest evaluation, whose settings it takes."""
@@ -108,8 +132,32 @@ class Run:
         assert latest
         return latest / "studies" / f"{name}.csv"
 
+    def add_study(self, name: str, table: "pd.DataFrame") -> None:
+        """A table that is out of date stays, under the version of its method."""
+        from ginc.evaluation.results import read_results, write_results
+
+        path = self.study_file(name)
+        if path.exists():
+            version = read_results(path)["method_version"].max()
+            with files.atomic(path.with_suffix(f".method-{version}.csv")) as scratch:
+                shutil.copyfile(path, scratch)
+        write_results(table, path)
+
+    def out_of_date_studies(self, names: Iterable[str] = STUDIES) -> list[str]:
+        """Those of `names` that the latest evaluation holds, by a method that has since changed."""
+        from ginc.evaluation.methods import is_out_of_date
+        from ginc.evaluation.results import read_results
+
+        stored = [name for name in names if self.study_file(name).exists()]
+        return [
+            name for name in stored if is_out_of_date(read_results(self.study_file(name))).any()
+        ]
+
     def missing_studies(self, config: Config) -> list[str]:
-        return [name for name in config.report.studies if not self.study_file(name).exists()]
+        """Those of `report.studies` that have to be done, or done again."""
+        asked = config.report.studies
+        absent = [name for name in asked if not self.study_file(name).exists()]
+        return absent + self.out_of_date_studies(asked)
 
     def read_note(self, name: str, default: Any) -> Any:
         """A small JSON file of the run, or `default` if there is none."""

@@ -10,6 +10,7 @@ from ginc.config.keys import RESULT_SECTIONS
 from ginc.data.dataset import prompt_conditions
 from ginc.data.world_file import pretraining_world
 from ginc.errors import GincError
+from ginc.evaluation.methods import is_out_of_date
 from ginc.evaluation.results import LOG, read_results, table
 from ginc.experiment.folders import ENVIRONMENT, Run, open_runs
 from ginc.reporting.pooling import KEYS, Record
@@ -68,9 +69,11 @@ def record(run: Run, name: str) -> Record:
     evaluation, world = run.latest_evaluation(), run.world()
     assert evaluation
     studies = filter(Path.exists, map(run.study_file, STUDIES))
-    tables = map(read_results, [run.folder / LOG, evaluation / "results.csv", *studies])
+    logs = [run.folder / LOG, *evaluation.glob(LOG)]  # the second has scores computed again
+    tables = map(read_results, [*logs, evaluation / "results.csv", *studies])
     # At the last step, the full evaluation replaces the log's smaller one.
     rows = pd.concat(tables).drop_duplicates(["predictor", *KEYS], keep="last")
+    rows, is_old = rows.assign(run=name), is_out_of_date(rows)
     config = run.latest_config()
     settings = config.flat(*RESULT_SECTIONS)
     if config.world.file or config.corpus.dataset:  # the defaults of a world that was not drawn
@@ -84,7 +87,8 @@ def record(run: Run, name: str) -> Record:
         world=world.fingerprint(whole=True),
         vocab_size=world.vocab_size,
         environment=run.read_note(ENVIRONMENT, {})["launches"][-1],
-        results=rows.assign(run=name),
+        results=rows[~is_old],
+        out_of_date=rows[is_old],
         paper_corpus=paper_corpus(world, pretraining_world(world, config)),
         against=run.config().report.against,
     )

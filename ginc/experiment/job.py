@@ -21,7 +21,7 @@ class Job:
 
     def is_done(self) -> bool:
         run = self.run
-        if not run.weights.exists() or (self.evaluates and not run.is_evaluated_as(self.config)):
+        if not run.weights.exists() or (self.evaluates and run.needs_evaluation(self.config)):
             return False
         if self.evaluates and run.missing_studies(self.config):
             return False

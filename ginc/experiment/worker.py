@@ -22,8 +22,9 @@ from ginc.data.dataset import load_dataset, prompt_conditions, scored_prompts, s
 from ginc.data.prompts import prompt_length
 from ginc.errors import GincError
 from ginc.evaluation.exact import EXACT_NAMES
+from ginc.evaluation.methods import is_out_of_date
 from ginc.evaluation.network import Network
-from ginc.evaluation.results import write_results
+from ginc.evaluation.results import LOG, read_results, table
 from ginc.evaluation.scorer import Scorer
 from ginc.experiment.folders import ENVIRONMENT, Run
 from ginc.experiment.job import Job
@@ -33,6 +34,7 @@ from ginc.hmm.threads import available_cores
 from ginc.studies import conduct
 from ginc.training import checkpoint
 from ginc.training.engine import accelerator, compiles, count_parameters, training_dtype
+from ginc.training.monitor import progress_scorers
 
 
 def work(job: Job) -> None:
@@ -48,7 +50,7 @@ def work(job: Job) -> None:
                 _train(job, mirror, is_first)
             if is_first and job.evaluates:
                 network = open_network(job.run, accelerator(job.config))
-                if not job.run.is_evaluated_as(job.config):
+                if job.run.needs_evaluation(job.config):
                     _evaluate(job, network)
                 for name in job.run.missing_studies(job.config):
                     _study(job, network, name)
@@ -134,13 +136,29 @@ def _evaluate(job: Job, network: Network) -> None:
         job.set_status("evaluating", share=done / n_sets, detail=detail)
         scorer = Scorer(prompts, network.pretraining, config.eval, n_examples)
         tables.append(scorer.score([network, *exact]))
-    run.add_evaluation(config, pd.concat(tables).assign(step=config.train.steps))
+    final = pd.concat(tables).assign(step=config.train.steps)
+    run.add_evaluation(config, final, _score_log_again(run, network))
+
+
+def _score_log_again(run: Run, network: Network) -> pd.DataFrame | None:
+    """The log's scores on prompts, at each step that is out of date and whose weights were kept."""
+    log, config = read_results(run.folder / LOG), run.config()
+    steps = set(log.loc[is_out_of_date(log), "step"])
+    if not steps:
+        return None
+    reopen = {0: network.untrained, **network.earlier, config.train.steps: lambda: network}
+    scorers, rows = progress_scorers(network, config), []
+    for step in sorted(steps & reopen.keys()):
+        model = reopen[step]()
+        assert model
+        rows += [row | {"step": step} for scorer in scorers for row in scorer.rows([model])]
+    return table(rows)
 
 
 def _study(job: Job, network: Network, name: str) -> None:
     job.set_status("studying", detail=name)
-    table = conduct(name, network, network.world, job.config)
-    write_results(table.fillna({"step": job.config.train.steps}), job.run.study_file(name))
+    rows = conduct(name, network, network.world, job.config)
+    job.run.add_study(name, rows.fillna({"step": job.config.train.steps}))
 
 
 def _follow_parent() -> None:

@@ -13,7 +13,14 @@ from matplotlib.patches import Patch
 
 from ginc.evaluation.exact import FLOOR_RANGE
 from ginc.evaluation.results import DOCUMENTS
-from ginc.reporting import bayes_figure, method_figures, study_figures, style, wording
+from ginc.reporting import (
+    bayes_figure,
+    convergence_figure,
+    method_figures,
+    study_figures,
+    style,
+    wording,
+)
 from ginc.reporting.pooling import Section, Series
 from ginc.reporting.saving import Drawn, SavedFigure, save
 from ginc.reporting.style import GREY, curve, key, legend, look, panels
@@ -45,7 +52,7 @@ def _by_examples(
                 if series.published_layers and series not in section.counterparts(condition):
                     continue
                 found = series.final(condition=condition, metric=metric, example_length=length)
-                scale = 100 if metric == "accuracy" else 1
+                scale = 100 if metric in ("accuracy", "regret") else 1
                 curve(axes, found, "n_examples", scale, **look(section, series))
                 is_beyond |= bool(found["beyond_context"].any())
     for length, top, bottom in zip(lengths, grid[0], grid[-1], strict=True):
@@ -62,11 +69,18 @@ def _accuracy(section: Section) -> Drawn:
     published = [series for each in conditions for series in section.counterparts(each)]
     drawn = section.models + list(dict.fromkeys(published)) + section.exact
     rows = [(each, "accuracy", f"Accuracy (%)\n{wording.CONCEPTS[each]}") for each in conditions]
+    with_regret = [
+        each
+        for each in conditions
+        if any(len(line.final(condition=each, metric="regret")) for line in drawn)
+    ]
+    for each in with_regret[:1]:
+        rows.append((each, "regret", f"Regret (points)\n{wording.CONCEPTS[each]}"))
     figure, grid, marks = _by_examples(section, drawn, rows)
     bayes, vocab_size = section.exact[0], section.records[0].vocab_size
     floors = ["accuracy", *(f"accuracy_at_floor_{floor:g}" for floor in FLOOR_RANGE)]
     has_floor = not bayes.select(metric=floors[1]).empty
-    for condition, row in zip(conditions, grid, strict=True):
+    for condition, row in zip(conditions, grid, strict=False):
         for length, axes in zip(section.settings["prompts.example_lengths"], row, strict=True):
             axes.axhline(100 / vocab_size, color=GREY, linestyle=":")
             axes.set_ylim(-2, 103)
@@ -83,7 +97,9 @@ def _accuracy(section: Section) -> Drawn:
     legend(figure, section, drawn, key("chance", linestyle=":"), *marks)
     return figure, (
         "How often the most probable next token is the label, against the number of examples "
-        f"before the query. Chance is 1 in {vocab_size}. {wording.prompt_notes(section)} "
+        f"before the query. Chance is 1 in {vocab_size}. "
+        + (f"{wording.REGRET} " if with_regret else "")
+        + f"{wording.prompt_notes(section)} "
         + wording.published_note(drawn)
     )
 
@@ -226,6 +242,7 @@ FIGURES = {
     "loss": _loss,
     "positions": study_figures.positions,
     "bayes": bayes_figure.draw,
+    "convergence": convergence_figure.draw,
     "probes": study_figures.probes,
     "probes-by-step": study_figures.probes_by_step,
     "geometry": study_figures.geometry,

@@ -30,6 +30,8 @@ class Record:
     vocab_size: int
     environment: dict[str, Any]
     results: pd.DataFrame
+    out_of_date: pd.DataFrame
+    """Its other rows, whose method has since changed. Nothing draws or pools them."""
     paper_corpus: str | None
     """The paper's name for its world and corpus, if it has one."""
     against: list[str]
@@ -206,7 +208,7 @@ def _pool(records: list[Record], predictor: str) -> pd.DataFrame:
     if len(tables) == 1:
         return tables[0]
     # Seeds may have logged different things while training; only what all have is pooled.
-    on = [*KEYS, "n", "floor", "emission_noise"]
+    on = [*KEYS, "n", "floor", "emission_noise", "basis"]
     shared = tables[0]
     # A verdict, like a point of a scatter plot, is of one trained model.
     shared = shared[~shared["metric"].str.endswith(("_x", "_y"))]

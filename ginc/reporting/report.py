@@ -12,13 +12,14 @@ from ginc import __version__, files
 from ginc.config.keys import AXES
 from ginc.config.parsing import KEYS
 from ginc.evaluation.results import write_results
+from ginc.reporting import wording
 from ginc.reporting.comparisons import comparisons
 from ginc.reporting.figures import FIGURES, save_figures
 from ginc.reporting.pooling import Record, pooled_table, sections
 from ginc.reporting.pretraining_figures import STUDY_FIGURES
 from ginc.reporting.published import PUBLISHED, read_published, with_published
 from ginc.reporting.saving import save
-from ginc.reporting.tables import accuracy_table, print_tables
+from ginc.reporting.tables import print_tables, prompt_tables
 from ginc.reporting.verdicts import verdict_tables
 
 _REDRAWN_FIGURE = re.compile(rf"(\d+-)?({'|'.join(FIGURES | STUDY_FIGURES)})\.(png|pdf)")
@@ -28,7 +29,9 @@ def write_report(
     records: list[Record], left_out: list[str], folder: Path, against: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Returns what results.csv holds. `left_out` names the runs that have no results."""
-    results = pd.concat([record.results for record in records], ignore_index=True)
+    tables = [record.results.assign(out_of_date=False) for record in records]
+    tables += [record.out_of_date.assign(out_of_date=True) for record in records]
+    results = pd.concat(tables, ignore_index=True)
     write_results(results, folder / "results.csv")
     found, has_published = sections(records), (folder / PUBLISHED).exists()
     if has_published:
@@ -38,6 +41,8 @@ def write_report(
     else:
         (folder / "pooled.csv").unlink(missing_ok=True)
     print_tables(found)
+    if out_of_date := wording.out_of_date_note(records):
+        print(out_of_date)
     if has_published and not any(section.published for section in found):
         print("No published curve is drawn: none was measured on this world and corpus.")
 
@@ -55,7 +60,11 @@ def write_report(
             ),
             "tables": [
                 *verdict_tables(section),
-                *(accuracy_table(section, each) for each in section.settings["prompts.conditions"]),
+                *(
+                    table
+                    for each in section.settings["prompts.conditions"]
+                    for table in prompt_tables(section, each)
+                ),
             ],
         }
         for number, section in enumerate(found, start=1)
@@ -71,6 +80,7 @@ def write_report(
         across=across,
         parts=parts,
         left_out=left_out,
+        out_of_date=out_of_date,
         version=__version__,
     )
     files.write_text(folder / "report.html", page)

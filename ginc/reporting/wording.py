@@ -5,13 +5,18 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ginc.reporting.pooling import Section, Series
+from ginc.reporting.pooling import Record, Section, Series
+from ginc.studies import STUDIES
 
 CONCEPTS = {
     "gold": "seen concepts",
     "unseen": "unseen concepts",
     "reference-ood": "no concept (reference-ood)",
 }
+REGRET = (
+    "Regret is the true probability of the label less that of the answer, so a near tie costs "
+    "almost nothing."
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Cells:
     groups: list[list[list[str]]]
     """Groups of rows."""
     note: str
+    lead: str = ""
+    """What it shows, to stand above it."""
 
 
 def wrapped(label: str) -> str:
@@ -56,14 +63,36 @@ def read_out_note(rows: pd.DataFrame) -> str:
     )
     if share.empty:
         return ""
-    least = share["value"].min()
+    bases = set(share["basis"])
+    concepts = "the true concepts" if bases == {"true"} else "the concepts as it has learned them"
+    notes = [
+        f"A model's posterior is read from its outputs: the weights on {concepts} that best "
+        f"explain its predictions. Its bands may cover as few as {share['n'].min():,} sequences. "
+        f"The weights leave {residual['value'].min():.0%} to {residual['value'].max():.0%} of its "
+        "probability unexplained."
+    ]
+    if len(bases) > 1:
+        notes.append("Where those explain it poorly, the true concepts stand in (column basis).")
+    if (least := share["value"].min()) < 0.9:
+        notes.append(f"At some points the weights are identifiable for only {least:.0%}.")
+    return " ".join(notes)
+
+
+def out_of_date_note(records: list[Record]) -> str:
+    """Which rows were made by a method that has since changed, and how to make them again."""
+    old = pd.concat([record.out_of_date for record in records])
+    if old.empty:
+        return ""
+    kinds = [
+        f"the {condition} study" if condition in STUDIES else "the posterior of the model"
+        for condition in old["condition"].unique()
+    ]
     return (
-        "A model's posterior is read from its outputs: the weights on the concepts' exact "
-        f"predictions that best explain its own. Its bands may cover as few as "
-        f"{share['n'].min():,} sequences. "
-        f"The weights leave {residual['value'].min():.0%} to "
-        f"{residual['value'].max():.0%} of its probability unexplained."
-    ) + f" At some points the weights are identifiable for only {least:.0%}." * bool(least < 0.9)
+        f"Some rows of {'; '.join(old['run'].unique())} are out of date, because their method has "
+        f"changed: {', '.join(kinds)}. They stay in results.csv, marked out_of_date, and are left "
+        "out of every figure and table. `ginc eval` and `ginc study` compute them again, except "
+        "at earlier steps whose weights were not kept."
+    )
 
 
 def published_note(drawn: list[Series]) -> str:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # `ginc --help` reads this file, so it loads no library
 
 STUDIES = {
     "bayes": "verdicts on whether the model does Bayesian inference",
+    "convergence": "those verdicts along training",
     "probes": "the posterior and the state belief, decoded from each layer",
     "positions": "loss and concentration along a document",
     "demonstrations": "which parts of the examples matter",

@@ -9,18 +9,24 @@ import numpy as np
 from ginc.config.schema import Config
 from ginc.data.world import World
 from ginc.evaluation import metrics
+from ginc.evaluation.basis import fit_basis
+from ginc.evaluation.methods import READ_OUT_METRICS
 from ginc.evaluation.predictor import Batch, Predictor
 from ginc.evaluation.read_out import can_read_out
 from ginc.evaluation.scorer import Scored
 from ginc.studies.windows import Windows
 
 _LONGEST, _MOST_WINDOWS, _AT_ONCE = 256, 1000, 100
+_FITTED_LENGTH = 32
 
 
 def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, Any]]:
     windows = Windows(subject, world, config, _LONGEST)
     model, positions = windows.subject, windows.spaced
     count = min(config.prompts.n_prompts, _MOST_WINDOWS)
+    basis = None
+    if model is not windows.bayes and can_read_out(windows.pretraining):
+        basis = fit_basis(model, windows.pretraining, count, _FITTED_LENGTH)
     values: dict[tuple[Predictor, str], list[np.ndarray]] = defaultdict(list)
     for first in range(0, count, _AT_ONCE):
         documents = windows.draw(min(_AT_ONCE, count - first), "positions", first)
@@ -36,8 +42,8 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
                 "loss": metrics.cross_entropy(exact, guess),
                 "kl_to_bayes": metrics.divergence(exact, guess),
             }
-            if can_read_out(windows.pretraining):
-                reading = windows.read_out(model, batch, positions, guess)
+            if basis is not None:
+                reading = windows.read_out(model, batch, positions, guess, basis)
                 found[model] |= reading.scores(documents.concepts)
         for predictor, scores in found.items():
             for metric, chunk in scores.items():
@@ -50,6 +56,8 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
             "approximation": assumed,
             **predictor.details,
         }
+        if predictor is model and metric in READ_OUT_METRICS:
+            labels["basis"] = "fitted"
         for position, estimate in zip(
             positions, metrics.estimates(np.concatenate(chunks)), strict=True
         ):

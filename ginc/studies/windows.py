@@ -25,12 +25,12 @@ class Windows:
         if isinstance(subject, str) and subject != "bayes":
             raise GincError(f"this study reads documents, and {subject} is no predictor of those")
         self.pretraining = pretraining_of([subject], world)
-        self._n_offsets, self._settings = getattr(subject, "n_window_offsets", 1), config.eval
+        self.n_offsets, self._settings = getattr(subject, "n_window_offsets", 1), config.eval
         self.bayes, self.seed = (
-            DocumentBayes(self.pretraining, self._n_offsets),
+            DocumentBayes(self.pretraining, self.n_offsets),
             config.prompts.seed,
         )
-        self._source = DocumentSource(self.pretraining, self._n_offsets)
+        self._source = DocumentSource(self.pretraining, self.n_offsets)
         limits = (getattr(subject, name, None) for name in ("trained_length", "max_length"))
         self.length = min(filter(None, (longest, *limits)))
         powers = 2 ** np.arange(self.length.bit_length())
@@ -61,7 +61,7 @@ class Windows:
         """It reads a prompt as such a window, as a perfect model of the documents would."""
         assumptions = (self._settings.bayes_floor, self._settings.emission_noise)
         world = with_entities(self.pretraining, "a prompt")
-        bayes = Bayes(world.as_documents(), prompts, *assumptions, self._n_offsets)
+        bayes = Bayes(world.as_documents(), prompts, *assumptions, self.n_offsets)
         bayes.details = {**bayes.details, "approximation": self.bayes.details["approximation"]}
         return bayes
 

@@ -10,6 +10,7 @@ import torch
 from ginc.config.schema import Config
 from ginc.data.dataset import prompt_conditions
 from ginc.data.prompts import sample_prompts
+from ginc.evaluation import results
 from ginc.evaluation.losses import HeldOut
 from ginc.evaluation.network import Network
 from ginc.evaluation.predictor import Batch
@@ -25,6 +26,23 @@ def progress_steps(steps: int, n_points: int) -> set[int]:
     return {0, *np.rint(spaced).astype(int).tolist()}
 
 
+def progress_scorers(network: Network, config: Config) -> list[Scorer]:
+    """One for the prompts of each length that are scored during training."""
+    if not (config.eval.n_progress_points and prompt_conditions(network.world, config.prompts)):
+        return []
+    n_prompts = min(config.eval.n_progress_prompts, config.prompts.n_prompts)
+    n_examples = min(config.eval.progress_n_examples, max(config.prompts.n_examples))
+    return [
+        Scorer(
+            sample_prompts(network.world, n_prompts, n_examples, length, config.prompts.seed),
+            network.pretraining,
+            config.eval,
+            [0, n_examples],
+        )
+        for length in config.prompts.example_lengths
+    ]
+
+
 class Monitor:
     """Scores documents and prompts at the progress steps, and documents at plateau checks."""
 
@@ -33,18 +51,7 @@ class Monitor:
         self._held_out = HeldOut(network.pretraining, validation, config.train.context_length)
         self._n_held_out = validation.size
         self.progress = progress_steps(config.train.steps, config.eval.n_progress_points)
-        n_prompts = min(config.eval.n_progress_prompts, config.prompts.n_prompts)
-        n_examples = min(config.eval.progress_n_examples, max(config.prompts.n_examples))
-        self._scorers = [
-            Scorer(
-                sample_prompts(network.world, n_prompts, n_examples, length, config.prompts.seed),
-                network.pretraining,
-                config.eval,
-                [0, n_examples],
-            )
-            for length in config.prompts.example_lengths
-            if config.eval.n_progress_points and prompt_conditions(network.world, config.prompts)
-        ]
+        self._scorers = progress_scorers(network, config)
         interval = config.train.plateau_steps
         self.checks = range(interval, config.train.steps, interval) if interval else range(0)
 
@@ -56,7 +63,12 @@ class Monitor:
         rows = self._held_out.score(self._network)
         for scorer in self._scorers if step in self.progress else ():
             rows += scorer.rows([self._network])
-        return [{**row, "step": step} for row in rows]
+        # Now, and not when the log is written: a later ginc may resume this run.
+        versions = results.table(rows)["method_version"].tolist()
+        return [
+            {**row, "step": step, "method_version": version}
+            for row, version in zip(rows, versions, strict=True)
+        ]
 
     def rate_factor(self, log: list[dict[str, Any]]) -> float:
         """What the plateaus in the log leave of the rates."""

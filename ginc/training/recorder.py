@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ginc.errors import GincError
-from ginc.evaluation import results
+from ginc.evaluation import methods, results
 from ginc.evaluation.network import Network
 from ginc.training import checkpoint
 from ginc.training.engine import count_parameters
@@ -54,7 +54,8 @@ class Recorder(lightning.Callback):
         if path.exists():
             tensors, metadata = checkpoint.load_tensors(path, learner.model)
             checkpoint.restore_optimizers(trainer.optimizers, tensors)
-            learner.step, self.rows = len(tensors["losses"]), json.loads(metadata["log"])
+            learner.step, logged = len(tensors["losses"]), json.loads(metadata["log"])
+            self.rows = [{"method_version": methods.FIRST, **row} for row in logged]
             learner.losses[: learner.step] = tensors["losses"]
             learner.rate_factor = self._monitor.rate_factor(self.rows)
             for name, tensor in learner.state.items():

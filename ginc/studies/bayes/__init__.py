@@ -16,12 +16,11 @@ from ginc.data.world import World
 from ginc.errors import GincError
 from ginc.evaluation.read_out import LIMITS, can_read_out
 from ginc.evaluation.scorer import Scored
-from ginc.studies.bayes import on_documents
-from ginc.studies.bayes.on_prompts import OnPrompts, queries_in_context
-from ginc.studies.bayes.verdicts import N_BLOCKS, Measured, judge
+from ginc.studies.bayes.verdicts import N_BLOCKS, judge
 from ginc.studies.windows import Windows
 
 _LEAST_IN_A_BLOCK = 5
+_LEAST_DRIFTING = 150  # in a block: with fewer, even `bayes` is often undecided
 
 
 def check_world(pretraining: World) -> None:
@@ -34,13 +33,22 @@ def check_world(pretraining: World) -> None:
 
 
 def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, Any]]:
+    # These load torch, and `report` imports this package without it.
+    from ginc.studies.bayes import martingale, on_documents
+    from ginc.studies.bayes.on_prompts import OnPrompts, example_length, queries_in_context
+    from ginc.studies.bayes.world_and_rule import explain
+
     windows = Windows(subject, world, config, on_documents.LONGEST)
     check_world(windows.pretraining)
     size = max(_LEAST_IN_A_BLOCK, config.prompts.n_prompts // N_BLOCKS)
     has_prompts = prompt_conditions(world, config.prompts)
-    with threadpool_limits(1, "blas"):  # the fits' products are tiny, and idle threads spin
-        blocks = (on_documents.measure(windows, size, each) for each in range(N_BLOCKS))
-        parts = [Measured.collect(blocks)]
+    rule, basis, infers_concept = explain(windows, size, example_length(config))
+    with threadpool_limits(1, "blas"):  # the products are tiny, and idle threads spin
+        parts = [
+            rule,
+            on_documents.measure(windows, basis, size),
+            martingale.measure(windows, basis, max(2 * size, _LEAST_DRIFTING)),
+        ]
         if has_prompts and queries_in_context(windows.subject, config).size:
-            parts.append(OnPrompts(windows, world, config, size).measure())
-    yield from judge(windows.subject, parts)
+            parts.append(OnPrompts(windows, basis, world, config, size).measure())
+    yield from judge(windows.subject, parts, infers_concept)

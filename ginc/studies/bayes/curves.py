@@ -65,6 +65,33 @@ def held_out_errors(law: Law, curves: np.ndarray) -> tuple[np.ndarray, np.ndarra
         return found, np.sqrt(np.square(law.curve(counts, *found) - curve)[~seen].mean())
 
     parameters, error = fit(curves.mean(axis=0), np.array(law.start, dtype=float))
-    others = (curves.sum(axis=0) - curves) / (len(curves) - 1)
-    errors = np.array([fit(curve, parameters)[1] for curve in others])
-    return law.curve(counts, *parameters), error + (len(curves) - 1) * (errors.mean() - errors)
+    errors = np.array([fit(curve, parameters)[1] for curve in _leaving_one_out(curves)])
+    return law.curve(counts, *parameters), _jackknife(error, errors)
+
+
+def rise(curves: np.ndarray) -> np.ndarray:
+    """(..., number of examples) to (...): from no examples to the mean from `N_FITTED` on."""
+    return curves[..., N_FITTED:].mean(axis=-1) - curves[..., 0]
+
+
+def relative_errors(curves: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """The mean absolute gap between two mean curves, as a share of the rise of the `exact` one.
+
+    Both are (block, number of examples). Returns (block,) values, as `held_out_errors` does.
+    """
+
+    def error(curve: np.ndarray, exact_curve: np.ndarray) -> np.ndarray:
+        gap = np.abs(curve - exact_curve).mean(axis=-1)
+        return gap / np.maximum(np.abs(rise(exact_curve)), 1e-12)
+
+    without_one = error(_leaving_one_out(curves), _leaving_one_out(exact))
+    return _jackknife(error(curves.mean(axis=0), exact.mean(axis=0)), without_one)
+
+
+def _leaving_one_out(curves: np.ndarray) -> np.ndarray:
+    return (curves.sum(axis=0) - curves) / (len(curves) - 1)
+
+
+def _jackknife(estimate: np.ndarray | float, without_one: np.ndarray) -> np.ndarray:
+    """Values (block,) with the mean `estimate`, whose standard error is the jackknife's."""
+    return estimate + (len(without_one) - 1) * (without_one.mean() - without_one)

@@ -7,13 +7,13 @@ from ginc.data.prompts import join_examples, query_positions, sample_prompts
 from ginc.data.world import World
 from ginc.evaluation import metrics
 from ginc.evaluation.exact import PromptBayes, TrueConcept
+from ginc.evaluation.nearest.learner import Learner
 from ginc.evaluation.predictor import Batch, Predictor, as_predictor, ask
 from ginc.evaluation.read_out import ReadOut
 from ginc.hmm import keys
-from ginc.studies.bayes.curves import LAWS, N_FITTED, held_out_errors
-from ginc.studies.bayes.learning_rule import fit_rule
+from ginc.studies.bayes.curves import LAWS, held_out_errors, relative_errors, rise
 from ginc.studies.bayes.on_documents import distances
-from ginc.studies.bayes.verdicts import MARGINS, N_BLOCKS, Block, Key, Measured, Values, missed
+from ginc.studies.bayes.verdicts import N_BLOCKS, Block, Key, Measured, Values
 from ginc.studies.windows import Windows
 
 _MOST_EXAMPLES, _SHOWN, _AFTER_SWITCH = 24, 4, 8
@@ -33,7 +33,10 @@ def queries_in_context(model: Predictor, config: Config) -> np.ndarray:
 
 
 class OnPrompts:
-    def __init__(self, windows: Windows, world: World, config: Config, size: int) -> None:
+    def __init__(
+        self, windows: Windows, basis: Learner, world: World, config: Config, size: int
+    ) -> None:
+        self._basis = basis
         self._length, self._size, self._seed = example_length(config), size, config.prompts.seed
         self._queries = queries_in_context(windows.subject, config)
         most = len(self._queries) - 1
@@ -52,15 +55,25 @@ class OnPrompts:
     def measure(self) -> Measured:
         found = Measured.collect(map(self._block, range(N_BLOCKS)))
         counts = range(len(self._queries))
-        for side in (found.own, found.exact):
-            curves = np.stack([side[Key("output_probability", count)] for count in counts], axis=1)
-            if curves[:, N_FITTED:].mean() - curves[:, 0].mean() < MARGINS["bayesian_law_error"]:
-                found.unidentifiable.add("bayesian_law_error")  # every law fits a flat curve
+        own_curves, exact_curves = (
+            np.stack([side[Key("output_probability", count)] for count in counts], axis=1)
+            for side in (found.own, found.exact)
+        )
+        found.own[Key("curve_error")] = relative_errors(own_curves, exact_curves)
+        found.exact[Key("curve_error")] = np.zeros(N_BLOCKS)
+        _, least_rise, _ = metrics.summarise(rise(exact_curves))
+        if not least_rise > 0:
+            found.withheld[Key("curve_error")] = "not identifiable"
+        for side, curves in ((found.own, own_curves), (found.exact, exact_curves)):
+            _, least_rise, _ = metrics.summarise(rise(curves))
+            if not least_rise > 0:  # every law fits a flat curve
+                found.withheld[Key("bayesian_law_error")] = "not identifiable"
             for name, law in LAWS.items():
                 fitted, side[Key(f"{name}_law_error")] = held_out_errors(law, curves)
                 side |= {Key("output_probability", n, name): fitted[n : n + 1] for n in counts}
         found.columns = {"example_length": self._length, **self._bayes.details}
-        found.is_exact = not any(self._bayes.details.values())
+        if any(self._bayes.details.values()):  # with a floor or noise it is not the true posterior
+            found.withheld = dict.fromkeys(found.tests, "not tested")
         return found
 
     def _batch(self, examples: np.ndarray) -> Batch:
@@ -82,7 +95,7 @@ class OnPrompts:
         order = np.c_[chances.reshape(-1, _SHOWN).argsort(axis=1), np.full(self._size, _SHOWN)]
         shuffled = self._batch(np.take_along_axis(examples, order[..., None], axis=1))
 
-        sides = []
+        sides, sensitivities = [], []
         for predictor in (self._model, self._bayes):
             guess = self._ask(predictor, batch, self._queries)
             shown = guess[:, [_SHOWN]]
@@ -91,14 +104,18 @@ class OnPrompts:
                 gap = metrics.divergence(other[:, [_SHOWN]], shown)
                 values[Key(f"kl_to_{name}", variant="prompts")] = gap.mean()
             moved = np.exp(self._ask(predictor, shuffled, at)) - np.exp(shown)
-            values[Key("order_sensitivity")] = np.abs(moved).sum(axis=-1).mean() / 2
+            sensitivities.append(np.abs(moved).sum(axis=-1) / 2)
+            values[Key("order_sensitivity")] = sensitivities[-1].mean()
             curve = np.exp(truth + guess[..., : truth.shape[-1]]).sum(axis=-1).mean(axis=0)
             values |= {Key("output_probability", n): value for n, value in enumerate(curve)}
             sides.append(values)
-        own, reference, unidentifiable = self._switch(examples, concepts, checks_fit=block == 0)
-        return Block(sides[0] | own, sides[1] | reference, unidentifiable)
+        # Prompt by prompt, so that too much change on one cannot make up for too little on another.
+        sides[0][Key("order_error")] = np.abs(sensitivities[0] - sensitivities[1]).mean()
+        sides[1][Key("order_error")] = 0.0
+        own, reference = self._switch(examples, concepts)
+        return Block(sides[0] | own, sides[1] | reference)
 
-    def _switch(self, examples: np.ndarray, concepts: np.ndarray, checks_fit: bool) -> Block:
+    def _switch(self, examples: np.ndarray, concepts: np.ndarray) -> Block:
         """Each prompt starts with the examples of the nearest earlier one of another concept."""
         rows = np.arange(len(concepts))
         earlier = (rows[:, None] - rows) % len(rows)
@@ -107,7 +124,7 @@ class OnPrompts:
             return Block({}, {})
         last = _SHOWN + _AFTER_SWITCH + 1
         batch = self._batch(np.hstack([examples[donors, :_SHOWN], examples[:, _SHOWN:last]]))
-        positions, filters = self._queries[_SHOWN:last], self._bayes.concepts
+        positions = self._queries[_SHOWN:last]
         guess = self._ask(self._model, batch, positions)
 
         def masses(weights: np.ndarray) -> Values:
@@ -120,16 +137,10 @@ class OnPrompts:
                 for count, mass in enumerate(weights[rows, :, which].mean(axis=0))
             }
 
-        def retention(outputs: np.ndarray) -> Values:
-            rule = fit_rule(evidence, positions, by_concept, outputs)
-            return {Key("retention"): rule.retention ** (self._length + 1)}
-
-        evidence, by_concept = (
-            filters.evidence(batch.tokens),
-            filters.next_token(batch.tokens, positions),
-        )
         exact, posterior = self._bayes.infer(batch, positions)
-        own = masses(self._read_out(self._model, batch, positions, guess).weights)
-        true = {Key("retention"): 1.0}
-        unidentifiable = missed(retention(exact) if checks_fit else true, true)
-        return Block(own | retention(guess), masses(posterior) | true, unidentifiable)
+        # `bayes` has the true concepts, and on prompts a floor that a fit on documents cannot see.
+        basis = None if self._model is self._bayes else self._basis
+        reading = self._read_out(self._model, batch, positions, guess, basis)
+        distance = Key("kl_after_switch")
+        own = masses(reading.unbiased_weights) | {distance: metrics.divergence(exact, guess).mean()}
+        return Block(own, masses(posterior) | {distance: 0.0})

@@ -13,18 +13,26 @@ from ginc.evaluation.predictor import Predictor
 
 N_BLOCKS = 20
 LEVEL = 0.05
-"""The greatest chance that any verdict of a study is wrong."""
+"""The greatest chance that sampling error makes any verdict of a study wrong."""
 MARGINS = {
-    "kl_to_bayes": 0.02,
-    "overconfidence": 0.02,
     "evidence_slope": 0.1,
-    "prior_mass": 0.05,
-    "belief_drift": 0.05,
-    "order_sensitivity": 0.02,
     "retention": 0.1,
+    "prior_mass": 0.05,
+    "kl_to_bayes": 0.02,
+    "kl_after_switch": 0.02,
+    "calibration_error": 0.02,
+    "belief_drift": 0.05,
+    "order_error": 0.02,
+    "order_sensitivity": 0.02,
+    "curve_error": 0.2,
     "bayesian_law_error": 0.02,
 }
 """How far from the value of `bayes` a measure may lie, and still count as the same."""
+SPECIFIC_TESTS = ("evidence_slope", "retention", "prior_mass")
+"""Each of these names one fault. The others are omnibus tests, which any fault may fail."""
+_STRICTER = {"order_sensitivity": "order_error", "bayesian_law_error": "curve_error"}
+"""A predictor can match these two by coincidence, so each is `within` only if its twin is."""
+PARTS_OF_GAP = ("wrong_world", "wrong_rule", "unexplained")
 
 
 class Key(NamedTuple):
@@ -37,65 +45,71 @@ Values = dict[Key, float]
 
 
 class Block(NamedTuple):
+    """What was measured on one block of sequences."""
+
     own: Values
+    """For the predictor."""
     exact: Values
-    """Those of `bayes`."""
-    unidentifiable: frozenset[str] = frozenset()
-    """Metrics that these data do not determine, whatever the predictor."""
+    """For `bayes`."""
 
 
 @dataclass
 class Measured:
+    """What was measured on all the blocks, and what limits the verdicts on it."""
+
     own: dict[Key, np.ndarray]
-    """(block,)"""
+    """(block,), for the predictor"""
     exact: dict[Key, np.ndarray]
-    unidentifiable: set[str] = field(default_factory=set)
+    """(block,), for `bayes`"""
     columns: dict[str, Any] = field(default_factory=dict)
-    is_exact: bool = True
-    """Whether `bayes` is the true posterior here. If not, there are no verdicts."""
+    """To add to each of its rows."""
+    withheld: dict[Key, str] = field(default_factory=dict)
+    """What stands in place of a verdict: `not tested` or `not identifiable`."""
+    slack: dict[Key, float] = field(default_factory=dict)
+    """An error of the method, which widens the interval beyond the sampling error."""
+    unproven: set[Key] = field(default_factory=set)
+    """Tests that cannot be `outside`, because a Bayesian explains the outputs as well."""
 
     @classmethod
     def collect(cls, blocks: Iterable[Block]) -> "Measured":
         sides: list[dict[Key, list[float]]] = [defaultdict(list), defaultdict(list)]
-        unidentifiable: set[str] = set()
         for block in blocks:
-            unidentifiable |= block.unidentifiable
-            for side, values in zip(sides, (block.own, block.exact), strict=True):
+            for side, values in zip(sides, block, strict=True):
                 for key, value in values.items():
                     side[key].append(value)
         own, exact = ({key: np.array(side[key]) for key in side} for side in sides)
-        return cls(own, exact, unidentifiable)
+        return cls(own, exact)
+
+    @property
+    def tests(self) -> list[Key]:
+        return [key for key in self.own if key.metric in MARGINS]
 
     def obstacle(self, key: Key) -> str | None:
-        """What stands in place of a verdict, if anything does."""
-        if not self.is_exact or len(self.own[key]) < 2:
-            return "not tested"
-        return "not identifiable" if key.metric in self.unidentifiable else None
+        """What stands in place of a test's verdict, if anything does."""
+        return self.withheld.get(key, "not tested" if len(self.own[key]) < 2 else None)
 
 
-def missed(fitted: Values, true: Values) -> frozenset[str]:
-    """The metrics that a fit to the outputs of `bayes` itself fails to recover."""
-    tested = (key for key in true if key.metric in MARGINS)
-    return frozenset(
-        key.metric for key in tested if abs(fitted[key] - true[key]) > MARGINS[key.metric] / 5
-    )
+def judge(
+    predictor: Predictor, parts: list[Measured], infers_concept: bool = True
+) -> Iterator[dict[str, Any]]:
+    """The rows of the study, for the predictor and for `bayes`.
 
-
-def judge(predictor: Predictor, parts: list[Measured]) -> Iterator[dict[str, Any]]:
-    n_tests = sum(
-        key.metric in MARGINS and not part.obstacle(key) for part in parts for key in part.own
-    )
+    Args:
+        predictor: the one that was measured.
+        parts: the measures. Their tests hold all together.
+        infers_concept: whether its outputs follow a belief about the concept at all. If they do
+            not, it may fail a test and passes none: saying nothing is no way to be Bayesian.
+    """
+    n_tests = sum(part.obstacle(key) is None for part in parts for key in part.tests)
     for part in parts:
         for key, values in part.own.items():
             row = _row(predictor.name, key, values) | dict(predictor.details) | part.columns
             if key in part.exact:
                 row["reference"] = part.exact[key].mean()
             if key.metric in MARGINS:
-                row["margin"], row["verdict"] = MARGINS[key.metric], part.obstacle(key)
-                if row["verdict"] is None:
-                    gaps = values - part.exact[key]
-                    low, high, row["verdict"] = _test(gaps, row["margin"], n_tests)
-                    row["ci_low"], row["ci_high"] = row["reference"] + low, row["reference"] + high
+                row |= _test(part, key, n_tests) | {"margin": MARGINS[key.metric]}
+                if row["verdict"] in ("within", "undecided") and not infers_concept:
+                    row["verdict"] = "not identifiable"
             yield row
         if predictor.name != "bayes":
             yield from (_row("bayes", key, part.exact[key]) | part.columns for key in part.exact)
@@ -105,15 +119,27 @@ def _row(name: str, key: Key, values: np.ndarray) -> dict[str, Any]:
     return {"predictor": name, **key._asdict(), **metrics.estimates(values[:, None])[0]}
 
 
-def _test(differences: np.ndarray, margin: float, n_tests: int) -> tuple[float, float, str]:
-    """A t interval that holds together with the other tests' (Bonferroni), and its verdict."""
+def _test(part: Measured, key: Key, n_tests: int) -> dict[str, Any]:
+    """A verdict, with a t interval that holds together with the other tests' (Bonferroni)."""
+    if obstacle := part.obstacle(key):
+        if key.metric in SPECIFIC_TESTS:  # the blocks alone would give it a false precision
+            return {"verdict": obstacle, "ci_low": np.nan, "ci_high": np.nan}
+        return {"verdict": obstacle}
+
+    differences, margin = part.own[key] - part.exact[key], MARGINS[key.metric]
     count, mean = len(differences), differences.mean()
     if np.isinf(mean):  # the predictor ruled out something that happens
-        return mean, mean, "outside"
-    half = stdtrit(count - 1, 1 - LEVEL / (2 * n_tests)) * differences.std(ddof=1) / count**0.5
-    is_within, is_outside = abs(mean) + half <= margin, abs(mean) - half > margin
-    return (
-        mean - half,
-        mean + half,
-        "within" if is_within else "outside" if is_outside else "undecided",
-    )
+        return {"verdict": "outside", "ci_low": mean, "ci_high": mean}
+    standard_error = differences.std(ddof=1) / count**0.5
+    half = stdtrit(count - 1, 1 - LEVEL / (2 * n_tests)) * standard_error + part.slack.get(key, 0)
+
+    twin = _STRICTER.get(key.metric)
+    is_confirmed = twin is None or _test(part, Key(twin), n_tests)["verdict"] == "within"
+    if abs(mean) + half <= margin and is_confirmed:
+        verdict = "within"
+    elif abs(mean) - half > margin and key not in part.unproven:
+        verdict = "outside"
+    else:
+        verdict = "undecided"
+    centre = part.exact[key].mean() + mean
+    return {"verdict": verdict, "ci_low": centre - half, "ci_high": centre + half}

@@ -1,0 +1,12 @@
+# The positive control: the world of `small`, trained until both models pass every verdict.
+extends: small
+prompts:
+  n_prompts: 2000
+train:
+  targets: exact
+  steps: 6000
+  compile: null
+model:
+  n_layers: null
+report:
+  studies: [bayes, convergence]
