@@ -23,9 +23,29 @@ def run_here(folder, *overrides, evaluates=True):
     preflight.adopt_dataset(config)
     run = Run(config.model.kind, folder)
     run.prepare(config, *preflight.worlds([config]))
+    work_here(Job(run, config, evaluates))
+    return run
+
+
+def work_here(job):
     with (
         mock.patch.dict(os.environ, RANK="0"),
         mock.patch.object(worker, "available_cores", lambda: 1),
     ):
-        worker.work(Job(run, config, evaluates))
-    return run
+        worker.work(job)
+
+
+class InProcessPool:
+    """Does each job as it is started."""
+
+    capacity, poll_seconds = 1, 0
+
+    def start(self, job):
+        work_here(job)
+        self.job = job
+
+    def finished(self):
+        return [(self.job, "")]
+
+    def stop(self):
+        pass

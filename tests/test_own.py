@@ -154,7 +154,6 @@ def test_fit_refuses_a_module_that_looks_ahead_or_has_another_vocabulary(tmp_pat
 SCRIPTS = {
     "train/own_module.py": (["smoke", "launch.accelerator=cpu"], "GatedRecurrent"),
     "eval/own_function.py": (["prompts.n_prompts=100"], "outside"),
-    "eval/false_alarms.py": (["1"], "0 of 1 called"),
     "eval/hugging_face.py": ([], "true_concept_mass"),
 }
 

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 from planted import Rule, small_world
+from plants import LastTokens, Tempered, beyond_the_family, shrunk, smoothed
 from scipy.optimize import minimize
 from scipy.special import softmax
+from worlds import coins
 
 import ginc
 from ginc.bayes.concepts import ConceptFilters, state_beliefs
@@ -49,6 +51,62 @@ def test_the_read_out_is_the_predictors_own_belief_and_not_the_exact_one():
     count = rows["n"].max()
     expected = own[np.arange(count), :, prompts.concepts[:count]].mean(axis=0)
     assert count <= 70 and rows["value"].tolist() == pytest.approx(expected, abs=0.01)
+
+
+def masses(predictor, prompts):
+    rows = ginc.evaluate(predictor, prompts, n_examples=[0, 2, 8])
+    return rows.query("metric == 'true_concept_mass'")
+
+
+@pytest.mark.parametrize("name", ["smoothed", "shrunk", "beyond the family", "blurred"])
+def test_a_bayesian_with_a_wrong_world_is_read_at_its_real_mass(name):
+    world = small_world()
+    wrong = shrunk(world, 0.2)
+    beyond = beyond_the_family(wrong, world, 0.2, np.random.default_rng(0))
+    planted = {
+        "smoothed": Rule(world, hmms=smoothed(world, 0.19)),
+        "shrunk": Rule(world, hmms=wrong),
+        "beyond the family": Rule(world, hmms=beyond),
+        "blurred": Tempered(world, [0.7], hmms=wrong),
+    }[name]
+    prompts = ginc.sample_prompts(world, 400, 8, 5)
+    rows = masses(planted, prompts)
+    read = np.arange(rows["n"].max())
+    weights, _ = planted.states(prompts.tokens[read], query_positions(np.array([0, 2, 8]), 5))
+    real = weights[read, :, prompts.concepts[read]].mean(axis=0)
+    assert real[-1] > real[0] + 0.2 and set(rows["basis"]) == {"fitted"}
+    assert rows["value"].tolist() == pytest.approx(real, abs=0.03)
+
+
+@pytest.mark.parametrize("on_documents", ["forgets", "is Bayesian", "fails", "says nonsense"])
+def test_a_predictor_that_ignores_the_examples_shows_no_rise(on_documents):
+    class QueryAlone(LastTokens):
+        def predict(self, batch, positions):
+            if batch.example_length or on_documents == "forgets":
+                return super().predict(batch, positions)
+            if on_documents == "fails":
+                raise TypeError("example_length is None")
+            exact = Rule(self.world).predict(batch, positions)
+            return exact if on_documents == "is Bayesian" else np.roll(exact, 1, axis=2)
+
+    world = small_world()
+    rows = masses(QueryAlone(world, 4), ginc.sample_prompts(world, 1000, 8, 5))
+    assert rows["n"].min() == 1000 and np.ptp(rows["value"]) < 0.03
+    assert set(rows["basis"]) == {
+        "true" if on_documents in ("fails", "says nonsense") else "fitted"
+    }
+
+
+def test_where_one_output_cannot_show_the_weights_the_fit_on_documents_does():
+    world = coins()
+    planted = Rule(world, hmms=shrunk(world, 0.2))
+    planted.trained_length = 48
+    rows = ginc.study("positions", planted).query(
+        "metric == 'true_concept_mass' and predictor == 'planted' and level == 48"
+    )
+    documents = ginc.sample_documents(world, 4000, 48)
+    real = planted.states(documents.tokens, [47])[0][np.arange(4000), 0, documents.concepts]
+    assert rows["value"].item() == pytest.approx(real.mean(), abs=0.03)
 
 
 def test_twin_concepts_are_called_unidentifiable():

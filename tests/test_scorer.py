@@ -111,6 +111,8 @@ def test_metrics_equal_their_definitions():
         expected.append(
             {
                 ("constant", "accuracy"): label == 2,
+                ("constant", "regret"): truth.max() - truth[2],
+                ("bayes", "regret"): truth.max() - truth[bayes.argmax()],
                 ("constant", "cross_entropy"): -truth @ np.log(fixed),
                 ("constant", "kl_to_bayes"): stats.entropy(bayes, fixed),
                 ("bayes", "true_concept_mass"): posterior[concept] / posterior.sum(),

@@ -1,10 +1,16 @@
 """The `bayes` study catches each planted departure from Bayes' rule, and no other."""
 
+import runpy
+
+import cases
 import numpy as np
 import pytest
+from conftest import ROOT
 from in_process import run_here
 from planted import Rule, small_world
+from plants import Tempered, shrunk
 from scipy.special import log_softmax
+from worlds import coins, random_hmms
 
 import ginc
 from ginc.evaluation.baselines import Bigram
@@ -12,7 +18,8 @@ from ginc.evaluation.results import read_results
 from ginc.experiment.gathering import gather
 from ginc.reporting.figures import FIGURES
 from ginc.reporting.pooling import pooled_table, sections
-from ginc.studies.bayes.curves import LAWS, held_out_errors
+from ginc.reporting.verdicts import finding
+from ginc.studies.bayes.curves import LAWS, held_out_errors, relative_errors
 from ginc.studies.bayes.verdicts import Key, Measured, judge
 
 SMALL = ["prompts.n_prompts=400", "prompts.example_lengths=3"]
@@ -25,11 +32,110 @@ def study(world=None, **planted):
     return rows.groupby("metric")["value"].agg(list), verdicts
 
 
-def test_an_exact_predictor_is_never_outside():
+def test_an_exact_predictor_passes_every_test():
     values, verdicts = study()
-    assert verdicts.pop("belief_drift") != {"outside"}  # the one measure that samples
-    assert set.union(*verdicts) == {"within"} and len(verdicts) == 7
+    assert set.union(*verdicts) == {"within"} and len(verdicts) == 11
     assert values["kl_to_bayes"] == pytest.approx([0, 0], abs=1e-9)
+
+
+QUICK_TABLE = {
+    "ginc": ("chains smoothed 19%", "world beyond the family", "last 3 tokens alone",
+             "beyond, slope 0.7", "beyond, all three", "uniform", "unigram"),
+    "hmm_mixture": ("chains shrunk 20%", "noise on the logits", "slope 0", "beyond, retention 0.9",
+                    "beyond, that prior", "unigram", "untrained network"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [(kind, name) for kind in QUICK_TABLE for name in QUICK_TABLE[kind]]
+)
+def test_each_fault_fires_its_own_test_and_no_other(kind, name):
+    case = cases.cases(small_world() if kind == "ginc" else random_hmms(0))[name]
+    rows = cases.study(case.predictor, 600)
+    assert cases.is_judged_rightly(case, rows), cases.verdicts(rows)
+    if case.faults is None:
+        assert set(rows.query("metric == 'prior_mass'")["verdict"]) == {"not identifiable"}
+        assert "passes no test" in finding(rows)
+
+
+def test_the_script_of_planted_predictors_runs(capsys):
+    script = runpy.run_path(str(ROOT / "eval" / "verdicts" / "__main__.py"))
+    script["false_alarms"](1)
+    script["mass"](1)
+    assert "0 of 1 were blamed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("planted", "part", "words"),
+    [
+        ({"hmms": shrunk(random_hmms(0), 0.2)}, "wrong_world", "follows Bayes' rule"),
+        ({"slope": 0.6}, "wrong_rule", "responds too weakly to evidence."),
+    ],
+)
+def test_the_whole_gap_goes_to_the_planted_part(planted, part, words):
+    world = random_hmms(0)
+    predictor = Rule(world, **planted)
+    rows = cases.study(predictor, 1000)
+    values = rows.groupby("metric")["value"].first()
+    assert values[f"{part}_share"] == pytest.approx(1, abs=0.03) and words in finding(rows)
+    parts = values[["wrong_world", "wrong_rule", "unexplained"]]
+    assert parts.sum() == pytest.approx(values["gap_to_bayes"])
+    tokens = ginc.sample_documents(world, 4000, 16).tokens
+    said = predictor.predict(ginc.Batch(tokens), np.arange(16))
+    gap = (np.exp(said) * (said - ginc.infer(world, tokens).log_next_token())).sum(axis=2).mean()
+    assert values["gap_to_bayes"] == pytest.approx(gap, rel=0.08)
+
+
+def test_errors_of_opposite_sign_do_not_pass_as_calibration():
+    rows = cases.study(Tempered(random_hmms(0), [0.5, 1.6]), 400).set_index("metric")
+    assert abs(rows.loc["overconfidence", "value"]) < 0.02
+    assert rows.loc["calibration_error", "verdict"] == "outside"
+    assert rows["verdict"].isna()["overconfidence"]
+
+
+def test_drifts_of_opposite_sign_do_not_pass_as_a_martingale():
+    class Leaning(Rule):
+        """Its belief slides to the first concept: up where that one leads, and down elsewhere."""
+
+        def states(self, tokens, positions):
+            weights, beliefs = super().states(tokens, positions)
+            weights[..., 0] *= np.exp(0.5 * positions)
+            return weights / weights.sum(axis=2, keepdims=True), beliefs
+
+    world = small_world(n_concepts=2)
+    rows = cases.study(Leaning(world, [0.4, 0.6]), 200).set_index("metric")
+    assert rows.loc["belief_drift", "verdict"] == "outside"
+
+
+def test_a_mean_that_matches_by_coincidence_is_not_within():
+    keys = [Key("order_sensitivity"), Key("order_error")]
+    own = dict(zip(keys, np.full((2, 20), 0.09), strict=True))
+    measured = Measured(own, own | {keys[1]: np.zeros(20)})
+    rows = list(judge(ginc.Predictor(), [measured]))
+    assert [row["verdict"] for row in rows[:2]] == ["undecided", "outside"]
+
+
+def test_a_curve_that_rises_half_as_far_is_told_from_the_exact_one():
+    exact = np.tile(np.r_[0.1, np.full(12, 0.14)], (20, 1))
+    halved = 0.1 + (exact - 0.1) / 2
+    assert relative_errors(halved, exact) == pytest.approx(np.full(20, 0.5 * 12 / 13))
+
+
+def test_on_coins_exact_bayes_has_no_drift_and_no_verdict_on_it():
+    table = ginc.study("bayes", "bayes", "prompts.n_prompts=200", world=coins())
+    (drift,) = table.query("metric == 'belief_drift'").itertuples()
+    assert drift.verdict == "not identifiable" and abs(drift.value) < 0.02
+    assert "outside" not in set(table["verdict"])
+
+
+def test_the_verdicts_along_training_follow_a_planted_history():
+    world = random_hmms(0)
+    trained = Rule(world)
+    trained.details, trained.history = {"step": 9}, lambda: [(3, Rule(world, slope=0.5))]
+    slopes = ginc.study("convergence", trained, SMALL).query("metric == 'evidence_slope'")
+    assert slopes[["step", "verdict"]].to_numpy().tolist() == [[3, "outside"], [9, "within"]]
+    with pytest.raises(ginc.GincError, match="needs the weights of earlier steps"):
+        ginc.study("convergence", Rule(world))
 
 
 def test_a_changed_prior_is_recovered():
@@ -113,8 +219,10 @@ def test_the_bigram_counts_what_followed_the_last_token():
 
 
 def test_studies_of_a_run_join_its_report(tmp_path, capsys):
-    settings = ["train.context_length=52", "eval.n_progress_points=2"]
-    folder = run_here(tmp_path / "a", settings, "report.studies=bayes,probes,positions").folder
+    settings = ["train.context_length=52", "eval.n_progress_points=2", "world.n_entities=3"]
+    folder = run_here(
+        tmp_path / "a", settings, "report.studies=bayes,convergence,probes,positions"
+    ).folder
     results = ginc.report(folder)
     assert "Is transformer Bayesian?" in capsys.readouterr().out
     assert (
@@ -122,8 +230,11 @@ def test_studies_of_a_run_join_its_report(tmp_path, capsys):
         in (folder / "report.html").read_text()
     )
     names = {path.stem for path in (folder / "figures").iterdir()}
-    assert {"bayes", "probes", "probes-by-step", "geometry", "positions"} <= names
+    assert {"bayes", "convergence", "probes", "probes-by-step", "geometry", "positions"} <= names
     assert set(results.query("variant == 'untrained'")["level"]) == {1, 2}
+    figure, _ = FIGURES["bayes"](sections(gather([folder])[0])[0])
+    (martingale,) = (axes for axes in figure.axes if "Martingale" in axes.get_title())
+    assert "transformer: not identifiable" in martingale.get_title() and len(martingale.lines) == 1
     figure, _ = FIGURES["loss"](sections(gather([folder])[0])[0])
     assert sum(line.get_color() == "black" for line in figure.axes[0].lines) == 1  # the Bayes loss
     assert results.query("metric == 'best_state_r_squared'")["step"].tolist() == [1, 6]

@@ -89,7 +89,7 @@ class Rule(ginc.Predictor):
 
     name = "planted"
 
-    def __init__(self, world, hmms=None, prior=None, slope=1.0, retention=1.0, noise=0.0, seed=0):
+    def __init__(self, world, prior=None, slope=1.0, retention=1.0, noise=0.0, seed=0, hmms=None):
         self.world, self.hmms = world, hmms or hmms_of(world)
         self.prior = world.prior if prior is None else np.array(prior)
         self.slope, self.retention = slope, retention

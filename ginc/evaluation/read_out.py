@@ -85,6 +85,7 @@ class ReadOut:
                 break
         enough = min(0.9, max(shares.values()) - 0.05)
         self.n_continuations = min(count for count in shares if shares[count] >= enough)
+        self.identifiable_share = shares[self.n_continuations]
 
     def __call__(
         self,

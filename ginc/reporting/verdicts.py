@@ -163,6 +163,6 @@ def _cells(row: Any) -> list[str]:
     if row.metric not in MARGINS:
         return [measure, "", value, interval, reference, "", ""]
     kind = "specific" if row.metric in SPECIFIC_TESTS else "omnibus"
-    if kind == "specific" and row.verdict == "not identifiable":
-        value = interval = ""  # the fit stopped somewhere, and the place means nothing
+    if row.verdict == "not identifiable" and row.metric in (*SPECIFIC_TESTS, "belief_drift"):
+        value = interval = ""  # a fit stopped somewhere, and the place means nothing
     return [measure, row.verdict, value, interval, reference, f"±{row.margin:g}", kind]

@@ -26,7 +26,10 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
     count = min(config.prompts.n_prompts, _MOST_WINDOWS)
     basis = None
     if model is not windows.bayes and can_read_out(windows.pretraining):
-        basis = fit_basis(model, windows.pretraining, count, _FITTED_LENGTH)
+        # Where one output leaves the weights open the fit settles them, so it must see as far.
+        is_open = windows.read_out.identifiable_share < 0.9
+        length = windows.length if is_open else min(windows.length, _FITTED_LENGTH)
+        basis = fit_basis(model, windows.pretraining, count, length)
     values: dict[tuple[Predictor, str], list[np.ndarray]] = defaultdict(list)
     for first in range(0, count, _AT_ONCE):
         documents = windows.draw(min(_AT_ONCE, count - first), "positions", first)

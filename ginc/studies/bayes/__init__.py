@@ -47,7 +47,7 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
         parts = [
             rule,
             on_documents.measure(windows, basis, size),
-            martingale.measure(windows, basis, max(2 * size, _LEAST_DRIFTING)),
+            martingale.measure(windows, basis, max(2 * size, _LEAST_DRIFTING), infers_concept),
         ]
         if has_prompts and queries_in_context(windows.subject, config).size:
             parts.append(OnPrompts(windows, basis, world, config, size).measure())

@@ -33,7 +33,8 @@ class Paths(NamedTuple):
     identifiable_share: float
 
 
-def measure(windows: Windows, basis: Learner, block_size: int) -> Measured:
+def measure(windows: Windows, basis: Learner, block_size: int, infers_concept: bool) -> Measured:
+    """`belief_drift`, and the drift so far. It has no verdict if there is no belief to read."""
     n_steps = min(_CONTINUED, windows.length - _PREFIX)
     if n_steps < 1:
         return Measured({}, {})
@@ -55,7 +56,7 @@ def measure(windows: Windows, basis: Learner, block_size: int) -> Measured:
         return Block(own, dict.fromkeys(own, 0.0))
 
     measured = Measured.collect(map(block, range(N_BLOCKS)))
-    if pilot.identifiable_share < 0.5:
+    if pilot.identifiable_share < 0.5 or not infers_concept:
         measured.withheld[Key("belief_drift")] = "not identifiable"
     return measured
 

@@ -67,8 +67,8 @@ class Measured:
     """What stands in place of a verdict: `not tested` or `not identifiable`."""
     slack: dict[Key, float] = field(default_factory=dict)
     """An error of the method, which widens the interval beyond the sampling error."""
-    unproven: set[Key] = field(default_factory=set)
-    """Tests that cannot be `outside`, because a Bayesian explains the outputs as well."""
+    allowance: dict[Key, float] = field(default_factory=dict)
+    """How far past the margin the interval must lie, before the predictor is blamed."""
 
     @classmethod
     def collect(cls, blocks: Iterable[Block]) -> "Measured":
@@ -137,7 +137,7 @@ def _test(part: Measured, key: Key, n_tests: int) -> dict[str, Any]:
     is_confirmed = twin is None or _test(part, Key(twin), n_tests)["verdict"] == "within"
     if abs(mean) + half <= margin and is_confirmed:
         verdict = "within"
-    elif abs(mean) - half > margin and key not in part.unproven:
+    elif abs(mean) - half > margin + part.allowance.get(key, 0):
         verdict = "outside"
     else:
         verdict = "undecided"

@@ -28,7 +28,7 @@ _LENGTH = 16  # later positions have little doubt left
 _WINDOWS_PER_CONCEPT = 50
 _N_ITERATIONS, _N_ITERATIONS_FROM_FIT = 60, 25
 _NEGLIGIBLE = 1e-5  # nats a token
-_PRIOR_SHARE_OF_UNEXPLAINED = 0.01
+_SHORT_MEMORY = 0.7  # a retention for each token
 
 
 class Explanation(NamedTuple):
@@ -63,36 +63,42 @@ def explain(windows: Windows, block_size: int, example_length: int) -> Explanati
         bayesian = fitting.fit(
             family, fitted_on, nearest, _N_ITERATIONS_FROM_FIT, is_rule_free=False
         )
-        gaps = _gaps(windows, family.learner(nearest), family.learner(bayesian), blocks)
-        measured = _rule(family, nearest, blocks, world.prior, example_length + 1)
+        learner = family.learner(nearest)
+        gaps = _gaps(windows, learner, family.learner(bayesian), blocks)
 
-    # A fit can put the weights to other uses, such as counting tokens. So a predictor must also
-    # predict better than the tokens' frequencies do before its weights count as a belief.
-    unexplained = max(gaps["unexplained"].mean(), _NEGLIGIBLE)
-    is_informed = gaps["context_gain"].mean() > _NEGLIGIBLE
-    infers_concept = is_informed and gaps["belief_gain"].mean() > unexplained
+        # A fit can put the weights to other uses, such as counting tokens. So a predictor must also
+        # predict better than the tokens' frequencies do before its weights count as a belief.
+        unexplained = max(gaps["unexplained"].mean(), _NEGLIGIBLE)
+        is_informed = gaps["context_gain"].mean() > _NEGLIGIBLE
+        infers_concept = is_informed and gaps["belief_gain"].mean() > unexplained
+        can_test = is_informed and len(nearest) <= uncertainty.MOST_PARAMETERS
+        measured = _rule(
+            family, nearest, blocks if can_test else [], world.prior, example_length + 1
+        )
+
     for key in measured.tests:
         # One that predicts well and holds no belief can still be found to ignore the evidence.
         can_be_judged = is_informed if key.metric == "evidence_slope" else infers_concept
         if not can_be_judged:
             measured.withheld[key] = "not identifiable"
-        elif not _is_needed(key, measured, gaps):
-            measured.unproven.add(key)
+        measured.allowance[key] = _allowance(key.metric, learner, gaps)
     measured.own |= {Key(metric): values for metric, values in (gaps | _shares(gaps)).items()}
     measured.own[Key("infers_concept")] = np.array([float(infers_concept)])
-    return Explanation(measured, family.learner(nearest), infers_concept)
+    return Explanation(measured, learner, infers_concept)
 
 
-def _is_needed(key: Key, measured: Measured, gaps: dict[str, np.ndarray]) -> bool:
-    """Whether a departure from `bayes` explains enough of the outputs to be blamed."""
-    if key.metric != "prior_mass":
-        _, least_gain, _ = metrics.summarise(gaps["rule_gain"])
-        return bool(least_gain > 0)
-    # The prior shows in the first few tokens alone, so errors that the family cannot express move
-    # it easily. The loss is quadratic, and rises by `RESOLUTION` over one slack.
-    departure = measured.own[key].mean() - measured.exact[key].mean()
-    gain = uncertainty.RESOLUTION * (departure / measured.slack.get(key, np.inf)) ** 2
-    return bool(gain > _PRIOR_SHARE_OF_UNEXPLAINED * gaps["unexplained"].mean())
+def _allowance(metric: str, learner: Learner, gaps: dict[str, np.ndarray]) -> float:
+    """How much of a departure from `bayes` may be the doing of something else."""
+    unexplained = max(gaps["unexplained"].mean(), 0)
+    rule_gain, least_rule_gain, _ = metrics.summarise(gaps["rule_gain"])
+    # A short memory of another shape than ours, such as a window, bends the slope and the prior.
+    forgets_otherwise = learner.retention < _SHORT_MEMORY and unexplained > rule_gain / 10
+    if forgets_otherwise and metric != "retention":
+        return np.inf
+    if metric == "prior_mass":
+        # It shows in the first few tokens alone, so errors that the family cannot express move it.
+        return unexplained**0.5 / 2
+    return 0.0 if least_rule_gain > 0 else np.inf  # some Bayesian explains the outputs as well
 
 
 def _gaps(
@@ -144,7 +150,10 @@ def _shares(gaps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _rule(
     family: Family, nearest: Tensor, blocks: list[Outputs], prior: np.ndarray, period: int
 ) -> Measured:
-    """The slope, the retention over `period` tokens and the prior, with the fit's other numbers."""
+    """The slope, the retention over `period` tokens and the prior, with the fit's other numbers.
+
+    With no `blocks`, each has one value, and so no interval and no verdict.
+    """
     keys = [Key("evidence_slope"), Key("retention"), Key("token_retention")]
     keys += [Key("prior_mass", concept) for concept in range(len(prior))]
 
@@ -156,17 +165,17 @@ def _rule(
     exact = {
         key: np.full(N_BLOCKS, value) for key, value in zip(keys, [1, 1, 1, *prior], strict=True)
     }
-    if len(nearest) > uncertainty.MOST_PARAMETERS:  # one value each, which gets no verdict
-        measured = Measured(
-            dict(zip(keys, quantities(learner).numpy()[:, None], strict=True)), exact
-        )
-    else:
+    if blocks:
         by_block, slack = uncertainty.estimate(family, nearest, quantities, blocks)
         measured = Measured(dict(zip(keys, by_block.T, strict=True)), exact)
         measured.slack = dict(zip(keys, slack, strict=True))
         for key in measured.tests:
             if measured.slack[key] > MARGINS[key.metric]:
                 measured.withheld[key] = "not identifiable"
+    else:
+        measured = Measured(
+            dict(zip(keys, quantities(learner).numpy()[:, None], strict=True)), exact
+        )
 
     log_ratios = np.log(learner.prior.numpy()[prior > 0] / prior[prior > 0])
     for metric, value, of_bayes in (
