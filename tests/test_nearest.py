@@ -46,13 +46,13 @@ def test_the_fit_finds_a_planted_world_and_rule():
     world = small_world()
     planted = Rule(world, [0.5, 0.3, 0.2], 0.7, 0.9, hmms=smoothed(world, 0.19))
     family = family_around(world, 1)
-    found = fitting.fit(family, outputs_of(planted, 200, 0), family.true_parameters, 60)
+    found = fitting.fit(family, outputs_of(planted, 200, 0), 60)
     learner = family.learner(found)
     chains = 0.81 * world.concepts.property_transitions + 0.19 / 5
     np.testing.assert_allclose(learner.inner_transitions, chains, atol=0.005)
     np.testing.assert_allclose(learner.prior, [0.5, 0.3, 0.2], atol=0.01)
     assert [learner.slope, learner.retention] == pytest.approx([0.7, 0.9], abs=0.005)
-    assert fitting.divergences(learner, outputs_of(planted, 100, 1)).mean() < 1e-5
+    assert fitting.divergence(learner, outputs_of(planted, 100, 1)) < 1e-5
 
 
 def test_the_sampled_information_is_the_curvature_of_the_loss():
@@ -65,7 +65,7 @@ def test_the_sampled_information_is_the_curvature_of_the_loss():
         step = torch.zeros_like(truth)
         family.groups(step)[name].view(-1)[0] = 0.02
         both_ways = [
-            fitting.divergences(family.learner(truth + each), own) for each in (step, -step)
+            fitting.divergence(family.learner(truth + each), own) for each in (step, -step)
         ]
         assert np.mean(both_ways) == pytest.approx(step @ information @ step / 2, rel=0.25)
 
@@ -75,10 +75,10 @@ def test_intervals_cover_the_slope_of_a_far_larger_fit():
     world = small_world()
     hmms = beyond_the_family(hmms_of(world), world, 0.3, np.random.default_rng(0))
     planted, family = Rule(world, slope=0.7, hmms=hmms), family_around(world, 1)
-    best = fitting.fit(family, outputs_of(planted, 8000, 0), family.true_parameters, 40)
+    best = fitting.fit(family, outputs_of(planted, 8000, 0), 40)
     errors = []
     for seed in range(1, 13):
-        rough = fitting.fit(family, outputs_of(planted, 200, seed), family.true_parameters, 15)
+        rough = fitting.fit(family, outputs_of(planted, 200, seed), 15)
         blocks = list(outputs_of(planted, 400, 100 + seed).split(40))
         slopes, _ = uncertainty.estimate(family, rough, lambda each: each.slope[None], blocks)
         standard_error = slopes.std(ddof=1) / len(slopes) ** 0.5

@@ -58,7 +58,7 @@ def masses(predictor, prompts):
     return rows.query("metric == 'true_concept_mass'")
 
 
-@pytest.mark.parametrize("name", ["smoothed", "shrunk", "beyond the family", "blurred"])
+@pytest.mark.parametrize("name", ["smoothed", "shrunk", "vague", "beyond the family", "blurred"])
 def test_a_bayesian_with_a_wrong_world_is_read_at_its_real_mass(name):
     world = small_world()
     wrong = shrunk(world, 0.2)
@@ -66,6 +66,7 @@ def test_a_bayesian_with_a_wrong_world_is_read_at_its_real_mass(name):
     planted = {
         "smoothed": Rule(world, hmms=smoothed(world, 0.19)),
         "shrunk": Rule(world, hmms=wrong),
+        "vague": Rule(world, hmms=shrunk(world, 0.6)),
         "beyond the family": Rule(world, hmms=beyond),
         "blurred": Tempered(world, [0.7], hmms=wrong),
     }[name]
@@ -126,7 +127,7 @@ def test_the_weights_are_those_of_a_general_optimiser():
 
 
 @pytest.mark.parametrize("noise", [0, 1e-12])
-def test_state_beliefs_and_evidence_equal_a_dense_filter(noise):
+def test_state_beliefs_and_predictions_equal_a_dense_filter(noise):
     world, positions = small_world(prior=[1, 2, 3]), np.arange(6)
     tokens, mixture = ginc.sample_documents(world, 5, 6).tokens, world.document_mixture()
     weights, beliefs = Rule(world).states(tokens, positions)
@@ -134,8 +135,8 @@ def test_state_beliefs_and_evidence_equal_a_dense_filter(noise):
     np.testing.assert_allclose(
         state_beliefs(mixture, tokens, positions, noise), expected, atol=1e-9
     )
-    evidence = ConceptFilters(mixture, noise).evidence(tokens).cumsum(axis=1)
-    np.testing.assert_allclose(softmax(evidence + np.log(world.prior), axis=2), weights)
+    by_concept = ConceptFilters(mixture, noise).next_token(tokens, positions)
+    np.testing.assert_allclose(by_concept, beliefs @ Rule(world).hmms.emissions[0], atol=1e-9)
 
 
 class Knowing(Rule):

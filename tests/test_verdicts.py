@@ -39,9 +39,9 @@ def test_an_exact_predictor_passes_every_test():
 
 
 QUICK_TABLE = {
-    "ginc": ("chains smoothed 19%", "world beyond the family", "last 3 tokens alone",
+    "ginc": ("one concept too many", "world beyond the family", "last 3 tokens alone",
              "beyond, slope 0.7", "beyond, all three", "uniform", "unigram"),
-    "hmm_mixture": ("chains shrunk 20%", "noise on the logits", "slope 0", "beyond, retention 0.9",
+    "hmm_mixture": ("chains smoothed 19%", "noise on the logits", "slope 0", "beyond, retention 0.9",
                     "beyond, that prior", "unigram", "untrained network"),
 }  # fmt: skip
 
@@ -105,6 +105,30 @@ def test_drifts_of_opposite_sign_do_not_pass_as_a_martingale():
     world = small_world(n_concepts=2)
     rows = cases.study(Leaning(world, [0.4, 0.6]), 200).set_index("metric")
     assert rows.loc["belief_drift", "verdict"] == "outside"
+
+
+def test_a_rare_concept_that_is_dropped_does_not_pass():
+    world = random_hmms(0).with_prior([0.92, 0.04, 0.04])
+    rows = cases.study(Rule(world, [0.92, 0.079, 0.001]), 400).query("metric == 'prior_mass'")
+    assert rows["verdict"].tolist() == ["within", "outside", "outside"]
+
+
+def test_special_tokens_are_named_in_the_finding():
+    class Wasteful(Rule):
+        def predict(self, batch, positions):
+            kept = np.log(0.7) + super().predict(batch, positions)
+            return np.pad(kept, ((0, 0), (0, 0), (0, 1)), constant_values=np.log(0.3))
+
+    assert "the 30% on special tokens" in finding(cases.study(Wasteful(random_hmms(0)), 100))
+
+
+def test_a_predictor_of_prompts_alone_is_refused_in_words():
+    class OnPrompts(Rule):
+        def predict(self, batch, positions):
+            return super().predict(batch, positions + 0 * batch.example_length)
+
+    with pytest.raises(ginc.GincError, match="this study reads documents, and planted fails"):
+        ginc.study("bayes", OnPrompts(small_world()))
 
 
 def test_a_mean_that_matches_by_coincidence_is_not_within():

@@ -15,8 +15,8 @@ from worlds import world_of
 
 import ginc
 from ginc.data.prompts import query_positions
+from ginc.evaluation.results import PARTS_OF_GAP
 from ginc.reporting.verdicts import TESTS, percent
-from ginc.studies.bayes.verdicts import PARTS_OF_GAP
 
 N_PROMPTS = 2000
 FIRST_SEED = 100  # the method's settings were chosen on other worlds

@@ -11,6 +11,7 @@ from plants import (
     Unigram,
     Untrained,
     beyond_the_family,
+    hedging,
     shrunk,
     smoothed,
 )
@@ -36,6 +37,8 @@ def cases(world):
         "chains smoothed 19%": Case(Rule(world, hmms=smoothed(world, 0.19))),
         "chains shrunk 20%": Case(Rule(world, hmms=shrunk(world, 0.2))),
         "chains shrunk 5%": Case(Rule(world, hmms=shrunk(world, 0.05))),
+        "chains shrunk 60%": Case(Rule(world, hmms=shrunk(world, 0.6))),
+        "one concept too many": Case(hedging(world, 0.25)),
         "world beyond the family": Case(Rule(world, hmms=beyond)),
         "noise on the logits": Case(Rule(world, noise=0.2)),
         "output to the power 0.8": Case(Tempered(world, [0.8])),

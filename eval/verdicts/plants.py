@@ -66,9 +66,16 @@ def beyond_the_family(hmms, world, size, random):
     )
 
 
+def hedging(world, share):
+    """A Bayesian that gives `share` of its prior to one more concept, the mean of the true ones."""
+    both = zip(hmms_of(world), shrunk(world, 1.0), strict=True)
+    hmms = Hmms(*(np.concatenate([true, mean[:1]]) for true, mean in both))
+    return Rule(world, np.r_[(1 - share) * world.prior, share], hmms=hmms)
+
+
 def randomly_wrong(world, random, is_beyond_the_family):
     """Chains that are shrunk, smoothed and jittered, each by a random amount."""
-    shrinking, smoothing, size = random.uniform(0, [0.25, 0.2, 0.4])
+    shrinking, smoothing, size = random.uniform(0, [0.5, 0.2, 0.4])
 
     def change(laws):
         laws = (1 - shrinking) * laws + shrinking * laws.mean(axis=0)

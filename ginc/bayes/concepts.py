@@ -36,17 +36,6 @@ class ConceptFilters:
                 own[rows] = np.where(possible[rows, :, None], own[rows], rescued)
         return result
 
-    def evidence(self, tokens: np.ndarray) -> np.ndarray:
-        """(sequence, position, concept): log p(token | those before it, concept).
-
-        A token that a concept rules out counts as having probability `RULED_OUT`.
-        """
-        later = self.next_token(tokens, np.arange(tokens.shape[1] - 1))
-        later = np.take_along_axis(later, tokens[:, 1:, None, None], axis=3)[..., 0]
-        first = [exact(tokens[:, :1], np.arange(0)).log_likelihood for exact, _ in self._filters]
-        chances = np.concatenate([np.exp(first).T[:, None], later], axis=1)
-        return np.log(np.where(chances > 0, chances, RULED_OUT))
-
 
 def state_beliefs(
     mixture: Mixture, tokens: np.ndarray, positions: np.ndarray, emission_noise: float = 0.0

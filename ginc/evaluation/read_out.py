@@ -176,7 +176,9 @@ def _read(exact: np.ndarray, said: np.ndarray, start: np.ndarray | None) -> Read
     residual = np.maximum(1 - np.minimum(mixed, said).sum(axis=-1), 0)
 
     # An error in the output can lower a weight of 1 and cannot raise it, so means of `weights` are
-    # biased towards doubt. One step of least squares, which may leave the simplex, removes that.
+    # biased towards doubt. One step of least squares, which may leave the simplex, removes that:
+    # step = (D D' + damping)^-1 D r, where D (concept, outcome) is each concept's chances less the
+    # mean concept's, and r (outcome,) is what the mixture missed. Both are in Fisher's metric.
     scale = np.sqrt(exact.mean(axis=-2) + _LEAST_CHANCE)
     directions = (exact - exact.mean(axis=-2, keepdims=True)) / scale[..., None, :]
     information = directions @ directions.mT + _DAMPING * np.eye(weights.shape[-1])

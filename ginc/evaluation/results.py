@@ -44,10 +44,11 @@ LOG = "log.csv"
 """A run's table of what was measured while it trained."""
 DOCUMENTS = "documents"
 """The `condition` of losses, which are measured on documents and not on prompts."""
+PARTS_OF_GAP = ("wrong_world", "wrong_rule", "unexplained")
+"""The metrics into which the `bayes` study splits a gap. Their shares can be below 0 or above 1."""
 _SIGNED = (
     "_gain|wrong_|evidence_slope|r_squared|overconfidence|drift|rate|_ratio|_bias|_gap|_excess"
 )
-_SHARES_OF_GAP = ("wrong_world_share", "wrong_rule_share", "unexplained_share")  # may exceed 1
 
 
 def table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
@@ -61,17 +62,18 @@ def table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:
 def clip_intervals(results: pd.DataFrame) -> pd.DataFrame:
     """Cut intervals to what their metric can be: few are below 0, and no share above 1.
 
-    An unbiased estimate of a mass can stray outside 0 to 1, so its value is cut as well.
+    An unbiased estimate of a mass or a retention can stray past its bounds, so it is cut as well.
     """
     metric = results["metric"]
     is_signed = metric.str.contains(_SIGNED)
-    is_share = metric.str.contains("accuracy|_mass|_share") & ~metric.isin(_SHARES_OF_GAP)
+    is_share = metric.str.contains("accuracy|_mass|_share") & ~metric.str.startswith(PARTS_OF_GAP)
     clipped = results.assign(
         ci_low=np.where(is_signed, results["ci_low"], results["ci_low"].clip(lower=0)),
         ci_high=np.where(is_share, results["ci_high"].clip(upper=1), results["ci_high"]),
     )
-    masses = (metric.str.endswith("_mass"), ["value", "ci_low", "ci_high"])
-    clipped.loc[masses] = clipped.loc[masses].clip(0, 1)
+    for suffix, most in (("_mass", 1), ("retention", None)):
+        cells = (metric.str.endswith(suffix), ["value", "ci_low", "ci_high"])
+        clipped.loc[cells] = clipped.loc[cells].clip(0, most)
     return clipped
 
 

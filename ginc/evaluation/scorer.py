@@ -18,7 +18,7 @@ from ginc.data.prompts import Prompts, most_probable, query_positions, source_wo
 from ginc.data.world import World
 from ginc.errors import GincError
 from ginc.evaluation import metrics, results
-from ginc.evaluation.basis import fit_basis
+from ginc.evaluation.basis import fit_basis, shape_of_windows
 from ginc.evaluation.exact import (
     EXACT_NAMES,
     FLOOR_RANGE,
@@ -40,6 +40,8 @@ _DEFAULTS = EvalConfig()
 _PROMPTS_TO_CHECK_BASIS, _WORSE_RESIDUAL = 50, 0.05
 
 Scored = Predictor | Callable[[Any], Any] | str
+_Bases = dict[int, "Learner | None"]
+"""For each predictor that is read out, by its index. The first chunk of prompts fills it."""
 
 
 def evaluate(
@@ -92,6 +94,13 @@ def pretraining_of(predictors: list[Any], world: World, other_world: bool = Fals
     return worlds[0] if worlds else world
 
 
+def tokens_for_basis(model: Predictor, world: World, n_prompts: int, settings: EvalConfig) -> int:
+    """How many tokens of documents a model reads, when a set of `gold` prompts is scored."""
+    if settings.n_read_out_prompts and can_read_out(world):
+        return math.prod(shape_of_windows(model, world, n_prompts))
+    return 0
+
+
 @dataclass(frozen=True, eq=False)
 class Scores:
     predictor: Predictor
@@ -139,7 +148,7 @@ class Scorer:
             raise GincError(f"two predictors are named {name}, and their rows would look alike")
         floors = FLOOR_RANGE if self._bayes in resolved and self._bayes.floor else ()
         variants = {f"accuracy_at_floor_{floor:g}": self._bayes_at(floor) for floor in floors}
-        bases = [self._basis(each) if self._is_read_out(each) else None for each in resolved]
+        bases: _Bases = {}
         values: dict[tuple[int, str], list[np.ndarray]] = defaultdict(list)
         world, length = self.prompts.world, self.prompts.tokens.shape[1]
         n_concepts = max(world.n_concepts, self._pretraining.n_concepts)
@@ -156,7 +165,7 @@ class Scorer:
                 resolved[index],
                 metric,
                 np.concatenate(chunks),
-                self._details(variants.get(metric, resolved[index]), bases[index], metric),
+                self._details(variants.get(metric, resolved[index]), bases.get(index), metric),
             )
             for (index, metric), chunks in values.items()
         ]
@@ -192,7 +201,7 @@ class Scorer:
     def _score_rows(
         self,
         predictors: list[Predictor],
-        bases: list["Learner | None"],
+        bases: _Bases,
         variants: dict[str, Bayes],
         rows: slice,
     ) -> Iterator[tuple[int, str, np.ndarray]]:
@@ -229,6 +238,8 @@ class Scorer:
                 scores |= metrics.concentration(posterior, concepts if is_seen else None)
                 scores["impossible_share"] = predictor.impossible(batch, self.positions)
             elif self._is_read_out(predictor):
+                if index not in bases:
+                    bases[index] = self._basis(predictor, guess)
                 scores |= self._read_out(predictor, bases[index], rows.start, guess)
             if predictor is self._bayes:
                 for metric, variant in variants.items():
@@ -244,16 +255,16 @@ class Scorer:
         is_exact = isinstance(predictor, Inference | TrueConcept)
         return is_wanted and not is_exact and can_read_out(self._pretraining)
 
-    def _basis(self, predictor: Predictor) -> "Learner | None":
+    def _basis(self, predictor: Predictor, first_answers: np.ndarray) -> "Learner | None":
         """The learner against whose concepts its posterior is read, or None for the true ones."""
         fitted = fit_basis(predictor, self._pretraining, len(self.prompts))
         if fitted is None:
             return None
         # A predictor for prompts alone may also answer on documents, with nonsense.
-        batch = self._batch(slice(_PROMPTS_TO_CHECK_BASIS))
-        answer = ask(predictor, batch, self.positions, self.prompts.world.vocab_size)
+        answers = first_answers[:_PROMPTS_TO_CHECK_BASIS]
+        batch = self._batch(slice(len(answers)))
         fitted_residual, true_residual = (
-            self._reader(predictor, batch, self.positions, answer, basis).residual.mean()
+            self._reader(predictor, batch, self.positions, answers, basis).residual.mean()
             for basis in (fitted, None)
         )
         return None if fitted_residual > true_residual + _WORSE_RESIDUAL else fitted

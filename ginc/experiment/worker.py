@@ -1,6 +1,7 @@
 """The process that trains and evaluates one run. Under DDP each rank is one of these."""
 
 import datetime
+import itertools
 import json
 import math
 import os
@@ -25,7 +26,7 @@ from ginc.evaluation.exact import EXACT_NAMES
 from ginc.evaluation.methods import is_out_of_date
 from ginc.evaluation.network import Network
 from ginc.evaluation.results import LOG, read_results, table
-from ginc.evaluation.scorer import Scorer
+from ginc.evaluation.scorer import Scorer, tokens_for_basis
 from ginc.experiment.folders import ENVIRONMENT, Run
 from ginc.experiment.job import Job
 from ginc.experiment.mirror import Mirror
@@ -87,7 +88,14 @@ def _train(job: Job, mirror: Mirror | None, is_first: bool) -> None:
     started = time.monotonic()
     splits = dataset.checked_tokens()
     is_prompted = job.evaluates and bool(prompt_conditions(world, config.prompts))
-    fit(network, config, *splits, run.folder, progress, is_prompted * _scored_tokens(config))
+    fit(
+        network,
+        config,
+        *splits,
+        run.folder,
+        progress,
+        is_prompted * _scored_tokens(config, network),
+    )
     if is_first:
         launches["launches"][-1]["seconds"] = round(time.monotonic() - started, 1)
         run.write_note(ENVIRONMENT, launches)
@@ -101,9 +109,13 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
-def _scored_tokens(config: Config) -> int:
-    sets = scored_sets(config.prompts)
-    return config.prompts.n_prompts * sum(prompt_length(n, length) for _, length, n in sets)
+def _scored_tokens(config: Config, network: Network) -> int:
+    n_prompts, total = config.prompts.n_prompts, 0
+    for condition, length, n_examples in scored_sets(config.prompts):
+        total += n_prompts * prompt_length(n_examples, length)
+        if condition == "gold":
+            total += tokens_for_basis(network, network.pretraining, n_prompts, config.eval)
+    return total
 
 
 def _environment(config: Config, model: torch.nn.Module) -> dict[str, Any]:
@@ -146,12 +158,13 @@ def _score_log_again(run: Run, network: Network) -> pd.DataFrame | None:
     steps = set(log.loc[is_out_of_date(log), "step"])
     if not steps:
         return None
-    reopen = {0: network.untrained, **network.earlier, config.train.steps: lambda: network}
     scorers, rows = progress_scorers(network, config), []
-    for step in sorted(steps & reopen.keys()):
-        model = reopen[step]()
-        assert model
-        rows += [row | {"step": step} for scorer in scorers for row in scorer.rows([model])]
+    kept = itertools.chain(
+        [(0, network.untrained())], network.history(), [(config.train.steps, network)]
+    )
+    for step, model in kept:
+        if model and step in steps:
+            rows += [row | {"step": step} for scorer in scorers for row in scorer.rows([model])]
     return table(rows)
 
 

@@ -111,7 +111,7 @@ def _on_documents(panels: dict[str, Axes], rows: pd.DataFrame, own: dict[str, An
     def of(metric: str) -> pd.DataFrame:
         return rows[rows["metric"] == metric]
 
-    gaps = of("absolute_gap").assign(x=of("confidence")["value"].to_numpy())
+    gaps = of("confidence_error").assign(x=of("confidence")["value"].to_numpy())
     curve(panels["calibration"], gaps[gaps["n"] > 1], "x", **own)
     prior = of("prior_mass")
     curve(panels["prior"], prior[prior["verdict"] != "not identifiable"], "level", **own)

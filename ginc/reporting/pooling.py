@@ -132,13 +132,17 @@ def sections(records: list[Record]) -> list[Section]:
             title or (f"The world of {group[0].name}" if len(groups) > 1 else ""),
             group,
             _models(group),
-            [_exact(group[0], "bayes")]
-            + (
-                [_exact(group[0], "prompt_bayes")] if group[0].settings["eval.prompt_bayes"] else []
-            ),
+            _exact_series(group),
         )
         for title, group in zip(titles, groups.values(), strict=True)
     ]
+
+
+def _exact_series(records: list[Record]) -> list[Series]:
+    """Every run has the same exact rows, but one that an earlier ginc scored may have fewer."""
+    record = max(records, key=lambda run: "regret" in set(run.results["metric"]))
+    names = ["bayes", "prompt_bayes"] if record.settings["eval.prompt_bayes"] else ["bayes"]
+    return [_exact(record, name) for name in names]
 
 
 def describe(settings: list[dict[str, Any]], groups: list[list[Record]]) -> list[str]:
@@ -208,7 +212,7 @@ def _pool(records: list[Record], predictor: str) -> pd.DataFrame:
     if len(tables) == 1:
         return tables[0]
     # Seeds may have logged different things while training; only what all have is pooled.
-    on = [*KEYS, "n", "floor", "emission_noise", "basis"]
+    on = [*KEYS, "n", "floor", "emission_noise"]
     shared = tables[0]
     # A verdict, like a point of a scatter plot, is of one trained model.
     shared = shared[~shared["metric"].str.endswith(("_x", "_y"))]
@@ -217,6 +221,11 @@ def _pool(records: list[Record], predictor: str) -> pd.DataFrame:
         shared = shared.merge(table[on])
     values = np.stack([shared[on].merge(table, how="left")["value"] for table in tables])
     mean, low, high = metrics.summarise(values)
+    for table in tables[1:]:  # the seeds' posteriors may have been read against different concepts
+        bases = shared[on].merge(table, how="left")["basis"].to_numpy()
+        shared = shared.assign(
+            basis=shared["basis"].mask(shared["basis"].notna() & (shared["basis"] != bases), "both")
+        )
     return clip_intervals(shared.assign(value=mean, ci_low=low, ci_high=high))
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from ginc.evaluation.results import PARTS_OF_GAP
 from ginc.reporting.pooling import Section
 from ginc.reporting.wording import Cells
-from ginc.studies.bayes.verdicts import MARGINS, PARTS_OF_GAP, SPECIFIC_TESTS
+from ginc.studies.bayes.verdicts import MARGINS, SPECIFIC_TESTS
 
 _MEASURES = {
     "evidence_slope": "evidence: slope of the log odds",
@@ -25,6 +26,8 @@ _MEASURES = {
     "wrong_world": "gap: wrong world",
     "wrong_rule": "gap: wrong rule",
     "unexplained": "gap: unexplained",
+    "slope_with_spare_concepts": "fit: slope, with spare concepts",
+    "retention_with_spare_concepts": "fit: retention, with spare concepts",
     "rule_gain": "fit: gain over the best Bayesian",
     "belief_gain": "fit: gain over ignoring the evidence",
     "context_gain": "loss: gain over token frequencies",
@@ -35,6 +38,7 @@ _MEASURES = {
     "token_retention": "retention: older token's weight",
     "output_sharpness": "output: sharpness",
     "output_background": "output: uniform share",
+    "special_token_share": "output: on special tokens",
     "read_out_residual": "output: not a mixture of concepts",
     "irreducible_loss": "loss: irreducible",
     "identification_loss": "loss: identifying the concept",
@@ -65,7 +69,7 @@ TESTS = {
 }
 """The metrics of each test, by its name in figures."""
 _FROM_WORST = ("outside", "undecided", "not identifiable", "not tested", "within")
-_NOTABLE_BLUR = 0.1
+_NOTABLE_BLUR, _NOTABLE_SPECIAL_SHARE = 0.1, 0.01
 
 
 def overall(rows: pd.DataFrame, test: str) -> str:
@@ -76,7 +80,7 @@ def overall(rows: pd.DataFrame, test: str) -> str:
 
 def finding(rows: pd.DataFrame) -> str:
     """What the rows of the `bayes` study say of one model, in a sentence."""
-    values = rows.groupby("metric")["value"].first()
+    values = rows.drop_duplicates("metric").set_index("metric")["value"]
     verdicts = rows["verdict"].dropna()
     if not values["infers_concept"]:
         return "It shows no clear belief about the concept, so it passes no test."
@@ -86,17 +90,30 @@ def finding(rows: pd.DataFrame) -> str:
             f"{abs(values['gap_to_bayes']):.4f} nats a token."
         )
 
-    rule = _rule_in_words(rows, values)
+    return f"{_gap_in_words(values)}; {_rule_in_words(rows, values)}."
+
+
+def _gap_in_words(values: pd.Series) -> str:
+    scope = ""
+    if values["special_token_share"] > _NOTABLE_SPECIAL_SHARE:
+        scope = f", leaving aside the {percent(values['special_token_share'])} on special tokens"
     if "unexplained_share" not in values:
-        return f"It has no gap to exact Bayes on documents, and {rule}."
-    world, wrong_rule, unexplained = (percent(values[f"{part}_share"]) for part in PARTS_OF_GAP)
-    is_blurred = (
-        max(abs(values["output_sharpness"] - 1), values["output_background"]) > _NOTABLE_BLUR
-    )
-    blur = " (with too sharp or too flat an output)" if is_blurred else ""
+        return f"It has no gap to exact Bayes on documents{scope}"
+    gap = f"{values['gap_to_bayes']:.2g} nats a token{scope}"
+    if values["wrong_world_share"] < -0.1:
+        return (
+            f"Its gap to exact Bayes, {gap}, has no meaningful split, because its fitted world "
+            f"works only with its fitted rule, and {percent(values['unexplained_share'])} is "
+            "unexplained"
+        )
+    world, rule, unexplained = (percent(values[f"{part}_share"]) for part in PARTS_OF_GAP)
+    if max(abs(values["output_sharpness"] - 1), values["output_background"]) > _NOTABLE_BLUR:
+        world += " is a wrong world (with too sharp or too flat an output)"
+    else:
+        world += " is a wrong world"
     return (
-        f"Of its gap to exact Bayes, {values['gap_to_bayes']:.3f} nats a token, {world} is a wrong "
-        f"world{blur}, {wrong_rule} a wrong rule and {unexplained} unexplained; {rule}."
+        f"Of its gap to exact Bayes, {gap}, {world}, {rule} a wrong rule and "
+        f"{unexplained} unexplained"
     )
 
 

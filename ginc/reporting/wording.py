@@ -71,8 +71,10 @@ def read_out_note(rows: pd.DataFrame) -> str:
         f"The weights leave {residual['value'].min():.0%} to {residual['value'].max():.0%} of its "
         "probability unexplained."
     ]
-    if len(bases) > 1:
-        notes.append("Where those explain it poorly, the true concepts stand in (column basis).")
+    if bases not in ({"true"}, {"fitted"}):
+        notes.append(
+            "Where it has learned none, the true concepts stand in (see the column basis)."
+        )
     if (least := share["value"].min()) < 0.9:
         notes.append(f"At some points the weights are identifiable for only {least:.0%}.")
     return " ".join(notes)
@@ -90,8 +92,9 @@ def out_of_date_note(records: list[Record]) -> str:
     return (
         f"Some rows of {'; '.join(old['run'].unique())} are out of date, because their method has "
         f"changed: {', '.join(kinds)}. They stay in results.csv, marked out_of_date, and are left "
-        "out of every figure and table. `ginc eval` and `ginc study` compute them again, except "
-        "at earlier steps whose weights were not kept."
+        "out of every figure and table. A curve over several seeds leaves out whatever one of them "
+        "lacks, regret included. `ginc eval` and `ginc study` compute them again, except at "
+        "earlier steps whose weights were not kept."
     )
 
 

@@ -25,7 +25,8 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
     model, positions = windows.subject, windows.spaced
     count = min(config.prompts.n_prompts, _MOST_WINDOWS)
     basis = None
-    if model is not windows.bayes and can_read_out(windows.pretraining):
+    is_read_out = model is not windows.bayes and can_read_out(windows.pretraining)
+    if is_read_out:
         # Where one output leaves the weights open the fit settles them, so it must see as far.
         is_open = windows.read_out.identifiable_share < 0.9
         length = windows.length if is_open else min(windows.length, _FITTED_LENGTH)
@@ -45,7 +46,7 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
                 "loss": metrics.cross_entropy(exact, guess),
                 "kl_to_bayes": metrics.divergence(exact, guess),
             }
-            if basis is not None:
+            if is_read_out:
                 reading = windows.read_out(model, batch, positions, guess, basis)
                 found[model] |= reading.scores(documents.concepts)
         for predictor, scores in found.items():
@@ -60,7 +61,7 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
             **predictor.details,
         }
         if predictor is model and metric in READ_OUT_METRICS:
-            labels["basis"] = "fitted"
+            labels["basis"] = "true" if basis is None else "fitted"
         for position, estimate in zip(
             positions, metrics.estimates(np.concatenate(chunks)), strict=True
         ):

@@ -41,6 +41,12 @@ class Windows:
         self.subject: Predictor = self.bayes
         if subject != "bayes":
             self.subject = as_predictor(subject, self._sample, self.spaced)
+            try:
+                self.ask(self.subject, self._sample.tokens[:1], self.spaced)
+            except TypeError as error:  # as from arithmetic on an `example_length` of None
+                raise GincError(
+                    f"this study reads documents, and {self.subject.name} fails on those: {error}"
+                ) from error
 
     def draw(self, count: int, *name: str | int) -> Documents:
         """Each `name` gives independent windows."""

@@ -14,7 +14,7 @@ from ginc.evaluation import results
 from ginc.evaluation.losses import HeldOut
 from ginc.evaluation.network import Network
 from ginc.evaluation.predictor import Batch
-from ginc.evaluation.scorer import Scorer
+from ginc.evaluation.scorer import Scorer, tokens_for_basis
 from ginc.training.optimizers import plateau_factor
 
 
@@ -52,6 +52,11 @@ class Monitor:
         self._n_held_out = validation.size
         self.progress = progress_steps(config.train.steps, config.eval.n_progress_points)
         self._scorers = progress_scorers(network, config)
+        self._n_prompted = sum(
+            scorer.prompts.tokens.size
+            + tokens_for_basis(network, network.pretraining, len(scorer.prompts), config.eval)
+            for scorer in self._scorers
+        )
         interval = config.train.plateau_steps
         self.checks = range(interval, config.train.steps, interval) if interval else range(0)
 
@@ -84,8 +89,7 @@ class Monitor:
         """How many the model has yet to read for its scores, those of `step` included."""
         n_progress = sum(each >= step for each in self.progress)
         n_checks = len(self.checks[max(0, step - 1) // self.checks.step :])
-        n_prompted = sum(scorer.prompts.tokens.size for scorer in self._scorers)
-        return n_progress * n_prompted + (n_progress + n_checks) * self._n_held_out
+        return n_progress * self._n_prompted + (n_progress + n_checks) * self._n_held_out
 
     @cached_property
     @torch.compiler.set_stance("force_eager")

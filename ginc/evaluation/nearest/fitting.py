@@ -11,9 +11,13 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from ginc.evaluation.nearest.learner import Family, Learner
+from ginc.evaluation.nearest.family import Family
+from ginc.evaluation.nearest.learner import Learner
 
+NEGLIGIBLE = 1e-5
+"""A KL, in nats a token, that is too small to mean anything."""
 _LEAST_LOG_PROBABILITY = -50.0
+_STARTING_SHRINKAGES, _STARTING_WINDOWS = (0, 0.15, 0.35, 0.55, 0.75, 0.9), 100
 _N_PROBES = 4
 _LEAST_CURVATURE = 1e-3
 _SMALL_GAIN = 1e-9  # in nats a token: an iteration that gains less ends the fit
@@ -68,15 +72,15 @@ class Outputs:
         return (self.probabilities * log_ratios).sum(dim=1).mean(dim=0)
 
 
-def divergences(learner: Learner, outputs: Outputs) -> np.ndarray:
-    """(window,): KL(predictor || learner), in nats a token."""
+def divergence(learner: Learner, outputs: Outputs) -> float:
+    """KL(predictor || learner), in nats a token."""
     pieces = outputs.split(learner.windows_at_once)
-    by_piece = [piece.divergence(learner.read(piece.tokens)[0]) for piece in pieces]
-    return torch.cat(by_piece).double().numpy()
+    by_window = [piece.divergence(learner.read(piece.tokens)[0]) for piece in pieces]
+    return torch.cat(by_window).double().mean().item()
 
 
 def loss_and_gradient(family: Family, parameters: Tensor, outputs: Outputs) -> tuple[float, Tensor]:
-    """The mean of `divergences`, and its (parameter,) gradient."""
+    """The `divergence`, and its (parameter,) gradient."""
     parameters, loss = parameters.detach().requires_grad_(), 0.0
     for piece in outputs.split(family.learner(parameters).windows_at_once):
         log_guess, _ = family.learner(parameters).read(piece.tokens)
@@ -110,37 +114,54 @@ def _step_sizes(family: Family, parameters: Tensor, outputs: Outputs) -> Tensor:
         score = random_score(log_guess, random_signs(log_guess.shape, generator))
         (gradient,) = torch.autograd.grad(score, parameters, retain_graph=True)
         curvature += gradient.square() / (_N_PROBES * len(piece))
-    for group in family.groups(curvature).values():  # one probe is noisy, and a group is alike
-        group.fill_(group.mean())
-    return (curvature + _LEAST_CURVATURE).rsqrt()
+    # A few probes say little of one parameter, so each takes the mean of its group.
+    groups = family.groups(curvature).values()
+    means = torch.cat([group.mean().expand(group.numel()) for group in groups])
+    return (means + _LEAST_CURVATURE).rsqrt()
+
+
+def _best_start(family: Family, outputs: Outputs) -> Tensor:
+    """The true concepts, drawn together as far as fits best.
+
+    From the true ones, the fit to a predictor that barely tells them apart can end with the
+    concepts swapped, or with a slope below 0.
+    """
+    sample = next(outputs.split(_STARTING_WINDOWS))
+    starts = [family.shrunk(share) for share in _STARTING_SHRINKAGES]
+    return min(starts, key=lambda start: divergence(family.learner(start), sample))
 
 
 def fit(
-    family: Family, outputs: Outputs, start: Tensor, n_iterations: int, is_rule_free: bool = True
+    family: Family,
+    outputs: Outputs,
+    n_iterations: int,
+    start: Tensor | None = None,
+    is_rule_free: bool = True,
 ) -> Tensor:
     """Minimise KL(predictor || learner).
 
     Args:
         family: the learners to choose among.
         outputs: the predictor's.
-        start: (parameter,), the learner to start from.
         n_iterations: the most iterations of L-BFGS.
+        start: (parameter,), the learner to start from; by default one near the true world.
         is_rule_free: if False, only learners that follow Bayes' rule are tried.
 
     Returns:
         The (parameter,) vector of the best learner found.
     """
-    is_fixed = torch.zeros_like(family.is_rule) if is_rule_free else family.is_rule
-    start = torch.where(is_fixed, family.true_parameters, start)
-    step_sizes = _step_sizes(family, start, outputs).masked_fill(is_fixed, 0)
+    is_fixed = family.mask() if is_rule_free else family.mask("slope", "log_retention")
+    origin = _best_start(family, outputs) if start is None else start
+    origin = torch.where(is_fixed, family.true_parameters, origin)
+    step_sizes = _step_sizes(family, origin, outputs).masked_fill(is_fixed, 0)
 
     def parameters_at(steps: np.ndarray) -> Tensor:
-        return start + step_sizes * torch.from_numpy(steps).float()
+        return origin + step_sizes * torch.from_numpy(steps).float()
 
     def objective(steps: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient = loss_and_gradient(family, parameters_at(steps), outputs)
         return loss, (step_sizes * gradient).double().numpy()
 
     options = {"maxiter": n_iterations, "maxcor": 40, "ftol": _SMALL_GAIN, "gtol": 0}
-    best = minimize(objective, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
+    best = minimize(objective, np.zeros(len(origin)), jac=True, method="L-BFGS-B", options=options)
     return parameters_at(best.x)

@@ -7,7 +7,6 @@ learner's own version of the concept. This is the filter of `ginc.hmm` in a form
 differentiate. Windows are the last axis of every tensor, so that each operation runs along them.
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,13 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ginc.bayes.concepts import RULED_OUT
-from ginc.hmm.mixture import Mixture
-
-RULE = ("slope", "log_retention")
-"""The parameters that Bayes' rule fixes. All the others belong to the world."""
-_STARTING_FLOOR = 1e-3  # the gradient of a square is 0 at 0, so no probability may start there
-_MOST_SHARPNESS, _MOST_BACKGROUND = 4.0, 0.9  # past these a blur could not be undone
 _BELIEFS_AT_ONCE = 2**17
 _LEAST_LOG_WEIGHT = -30.0  # smaller weights lead to denormal numbers, which are slow
 
@@ -67,8 +59,9 @@ class Learner(NamedTuple):
         for token in tokens:
             joint = belief * self._blend(self.emissions.index_select(2, token), self.noise)
             likelihood = joint.sum(dim=1, keepdim=True)
-            belief = (joint / likelihood).view(n_concepts, n_outer, -1, n_windows)
-            belief = outer_step @ (inner_step @ belief).view(n_concepts, n_outer, -1)
+            # Each chain moves along its own axis of (concept, outer, inner, window).
+            belief = inner_step @ (joint / likelihood).view(n_concepts, n_outer, -1, n_windows)
+            belief = outer_step @ belief.view(n_concepts, n_outer, -1)
             belief = belief.view(n_concepts, n_states, n_windows)
             yield likelihood, belief
 
@@ -102,6 +95,10 @@ class Learner(NamedTuple):
     def with_bayes_rule(self) -> "Learner":
         return self._replace(slope=torch.ones(()), retention=torch.ones(()))
 
+    def without_evidence(self) -> "Learner":
+        """Its weights stay at the prior."""
+        return self._replace(slope=torch.zeros(()))
+
     def unblur(self, outputs: np.ndarray) -> np.ndarray:
         """Undo the sharpness and the background of probabilities (..., token)."""
         flattened = outputs ** (1 / self.sharpness.item())
@@ -133,69 +130,3 @@ class Learner(NamedTuple):
         """Tokens (sequence, position) as several (position, window), up to the last one wanted."""
         windows = torch.tensor(tokens.T[: positions.max() + 1], dtype=torch.int64).contiguous()
         return windows.split(self.windows_at_once, dim=1)
-
-
-class Family:
-    """The learners around one true world, each given by a vector of unconstrained parameters.
-
-    A distribution is stored as square roots. A step of a given length then changes the outputs by
-    about the same KL in every direction, and a probability can reach 0.
-    """
-
-    def __init__(self, truth: Mixture, has_free_emissions: bool) -> None:
-        emissions = np.stack([truth.emissions(concept) for concept in range(len(truth.prior))])
-        distributions = {
-            "prior": truth.prior,
-            "start": truth.start,
-            "outer_transitions": truth.outer_transitions,
-            "inner_transitions": truth.inner_transitions,
-        }
-        if has_free_emissions:
-            distributions["emissions"] = emissions
-        elif (emissions == emissions[0]).all():
-            emissions = emissions[:1]
-        self._true_emissions = torch.tensor(emissions, dtype=torch.float32)
-        self._distributions = tuple(distributions)
-
-        starting = {
-            name: np.sqrt((1 - _STARTING_FLOOR) * law + _STARTING_FLOOR / law.shape[-1])
-            for name, law in distributions.items()
-        }
-        noise = np.clip(truth.noise, _STARTING_FLOOR, 1 - _STARTING_FLOOR)
-        starting |= {
-            "noise_angle": np.arcsin(np.sqrt(noise)),
-            "background_angle": np.sqrt(_STARTING_FLOOR),
-            "sharpness": np.zeros(()),
-            "slope": np.ones(()),
-            "log_retention": np.zeros(()),
-        }
-        self._shapes = {name: np.shape(values) for name, values in starting.items()}
-        flat = np.concatenate([np.ravel(values) for values in starting.values()])
-        self.true_parameters = torch.tensor(flat, dtype=torch.float32)
-        """The true world, very slightly smoothed, with Bayes' rule."""
-        self.is_rule = torch.zeros(len(flat), dtype=torch.bool)
-        for name in RULE:
-            self.groups(self.is_rule)[name].fill_(True)
-
-    def groups(self, parameters: Tensor) -> dict[str, Tensor]:
-        """Views of a (parameter,) vector, by name and in their own shapes."""
-        pieces = parameters.split([math.prod(shape) for shape in self._shapes.values()])
-        return {
-            name: piece.view(shape)
-            for (name, shape), piece in zip(self._shapes.items(), pieces, strict=True)
-        }
-
-    def learner(self, parameters: Tensor) -> Learner:
-        groups = self.groups(parameters)
-        distributions = {"emissions": self._true_emissions}
-        for name in self._distributions:
-            squares = groups[name].square() + 1e-12
-            distributions[name] = squares / squares.sum(dim=-1, keepdim=True)
-        return Learner(
-            **distributions,
-            noise=RULED_OUT + groups["noise_angle"].sin().square(),
-            slope=groups["slope"],
-            retention=groups["log_retention"].exp(),
-            sharpness=_MOST_SHARPNESS ** groups["sharpness"].tanh(),
-            background=_MOST_BACKGROUND * groups["background_angle"].sin().square(),
-        )

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from ginc.evaluation.nearest import fitting
+from ginc.evaluation.nearest.family import Family
 from ginc.evaluation.nearest.fitting import Outputs
-from ginc.evaluation.nearest.learner import Family, Learner
+from ginc.evaluation.nearest.learner import Learner
 
 MOST_PARAMETERS = 12_000
 """The information is a square matrix with a row for each parameter."""

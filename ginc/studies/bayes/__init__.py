@@ -34,21 +34,27 @@ def check_world(pretraining: World) -> None:
 
 def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, Any]]:
     # These load torch, and `report` imports this package without it.
-    from ginc.studies.bayes import martingale, on_documents
+    from ginc.evaluation.nearest.fitting import torch_for_fitting
+    from ginc.studies.bayes import martingale, on_documents, specific_tests, world_and_rule
     from ginc.studies.bayes.on_prompts import OnPrompts, example_length, queries_in_context
-    from ginc.studies.bayes.world_and_rule import explain
 
     windows = Windows(subject, world, config, on_documents.LONGEST)
     check_world(windows.pretraining)
     size = max(_LEAST_IN_A_BLOCK, config.prompts.n_prompts // N_BLOCKS)
     has_prompts = prompt_conditions(world, config.prompts)
-    rule, basis, infers_concept = explain(windows, size, example_length(config))
-    with threadpool_limits(1, "blas"):  # the products are tiny, and idle threads spin
+    with torch_for_fitting():
+        explanation = world_and_rule.explain(windows, size)
+        prior, period = windows.pretraining.prior, example_length(config) + 1
         parts = [
-            rule,
-            on_documents.measure(windows, basis, size),
-            martingale.measure(windows, basis, max(2 * size, _LEAST_DRIFTING), infers_concept),
+            specific_tests.measure(explanation, prior, period),
+            world_and_rule.measure(explanation),
         ]
+    basis, infers_concept = explanation.learner, explanation.infers_concept
+    with threadpool_limits(1, "blas"):  # the products are tiny, and idle threads spin
+        parts.append(on_documents.measure(windows, basis, size))
+        parts.append(
+            martingale.measure(windows, basis, max(2 * size, _LEAST_DRIFTING), infers_concept)
+        )
         if has_prompts and queries_in_context(windows.subject, config).size:
             parts.append(OnPrompts(windows, basis, world, config, size).measure())
     yield from judge(windows.subject, parts, infers_concept)

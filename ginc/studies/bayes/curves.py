@@ -11,6 +11,8 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.special import expit
 
+from ginc.evaluation import metrics
+
 N_FITTED = 6
 """Laws are fitted up to this number of examples, and judged beyond it."""
 
@@ -69,7 +71,13 @@ def held_out_errors(law: Law, curves: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return law.curve(counts, *parameters), _jackknife(error, errors)
 
 
-def rise(curves: np.ndarray) -> np.ndarray:
+def rises(curves: np.ndarray) -> bool:
+    """Whether the mean of `curves` (block, number of examples) rises by more than its error."""
+    _, least_rise, _ = metrics.summarise(_rise(curves))
+    return bool(least_rise > 0)
+
+
+def _rise(curves: np.ndarray) -> np.ndarray:
     """(..., number of examples) to (...): from no examples to the mean from `N_FITTED` on."""
     return curves[..., N_FITTED:].mean(axis=-1) - curves[..., 0]
 
@@ -82,7 +90,7 @@ def relative_errors(curves: np.ndarray, exact: np.ndarray) -> np.ndarray:
 
     def error(curve: np.ndarray, exact_curve: np.ndarray) -> np.ndarray:
         gap = np.abs(curve - exact_curve).mean(axis=-1)
-        return gap / np.maximum(np.abs(rise(exact_curve)), 1e-12)
+        return gap / np.maximum(np.abs(_rise(exact_curve)), 1e-12)
 
     without_one = error(_leaving_one_out(curves), _leaving_one_out(exact))
     return _jackknife(error(curves.mean(axis=0), exact.mean(axis=0)), without_one)

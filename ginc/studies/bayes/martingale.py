@@ -38,22 +38,24 @@ def measure(windows: Windows, basis: Learner, block_size: int, infers_concept: b
     n_steps = min(_CONTINUED, windows.length - _PREFIX)
     if n_steps < 1:
         return Measured({}, {})
-    added = np.r_[0:n_steps:2, n_steps]  # the numbers of its own tokens at which it is read out
+    added = np.array([*range(0, n_steps, 2), n_steps])  # it is read out after so many own tokens
     pilot = _follow(windows, basis, added, _PILOT_BLOCKS * block_size, "pilot")
     clear_lead = np.median(pilot.first_masses)
 
-    def groups(paths: Paths) -> np.ndarray:
-        return 2 * paths.leaders + (paths.first_masses > clear_lead)
+    def groups(paths: Paths) -> tuple[np.ndarray, np.ndarray]:
+        """Each sequence's index into an array (leading concept, whether it leads clearly)."""
+        return paths.leaders, (paths.first_masses > clear_lead).astype(int)
 
-    totals = np.bincount(groups(pilot), pilot.changes[:, -1], 2 * windows.pretraining.n_concepts)
+    totals = np.zeros((windows.pretraining.n_concepts, 2))
+    np.add.at(totals, groups(pilot), pilot.changes[:, -1])
     directions = np.where(totals < 0, -1, 1)
 
     def block(index: int) -> Block:
         paths = _follow(windows, basis, added, block_size, index)
-        drifts = (directions[groups(paths), None] * paths.changes).mean(axis=0)
-        own = {Key("drift_so_far", n): drift for n, drift in zip(added, drifts, strict=True)}
-        own[Key("belief_drift")] = drifts[-1]
-        return Block(own, dict.fromkeys(own, 0.0))
+        drifts = (directions[groups(paths)][:, None] * paths.changes).mean(axis=0)
+        values = {Key("drift_so_far", n): drift for n, drift in zip(added, drifts, strict=True)}
+        values[Key("belief_drift")] = drifts[-1]
+        return Block(values, dict.fromkeys(values, 0.0))
 
     measured = Measured.collect(map(block, range(N_BLOCKS)))
     if pilot.identifiable_share < 0.5 or not infers_concept:

@@ -48,6 +48,7 @@ def _block(windows: Windows, basis: Learner, size: int, block: int) -> Block:
     reference |= _pair_masses(posterior, posterior)
     own[Key("read_out_residual")] = reading.residual.mean()
     reference[Key("read_out_residual")] = 0.0
+    own[Key("special_token_share")] = np.exp(guess[..., exact.shape[-1] :]).sum(axis=-1).mean()
     return Block(own, reference)
 
 
@@ -74,7 +75,7 @@ def _calibration(guess: np.ndarray, exact: np.ndarray) -> Iterator[tuple[Key, fl
     tenths = np.minimum(10 * confidence, 9).astype(int)
     for tenth in np.unique(tenths):
         yield Key("confidence", tenth), confidence[tenths == tenth].mean()
-        yield Key("absolute_gap", tenth), np.abs(confidence - chance)[tenths == tenth].mean()
+        yield Key("confidence_error", tenth), np.abs(confidence - chance)[tenths == tenth].mean()
         yield Key("chance_right", tenth), chance[tenths == tenth].mean()
 
 

@@ -11,7 +11,7 @@ from ginc.evaluation.nearest.learner import Learner
 from ginc.evaluation.predictor import Batch, Predictor, as_predictor, ask
 from ginc.evaluation.read_out import ReadOut
 from ginc.hmm import keys
-from ginc.studies.bayes.curves import LAWS, held_out_errors, relative_errors, rise
+from ginc.studies.bayes.curves import LAWS, held_out_errors, relative_errors, rises
 from ginc.studies.bayes.on_documents import distances
 from ginc.studies.bayes.verdicts import N_BLOCKS, Block, Key, Measured, Values
 from ginc.studies.windows import Windows
@@ -53,28 +53,26 @@ class OnPrompts:
         self._read_out = ReadOut(self._bayes.concepts, prompts.tokens, self._queries)
 
     def measure(self) -> Measured:
-        found = Measured.collect(map(self._block, range(N_BLOCKS)))
+        measured = Measured.collect(map(self._block, range(N_BLOCKS)))
         counts = range(len(self._queries))
-        own_curves, exact_curves = (
+        model_curves, exact_curves = (
             np.stack([side[Key("output_probability", count)] for count in counts], axis=1)
-            for side in (found.own, found.exact)
+            for side in (measured.model, measured.exact)
         )
-        found.own[Key("curve_error")] = relative_errors(own_curves, exact_curves)
-        found.exact[Key("curve_error")] = np.zeros(N_BLOCKS)
-        _, least_rise, _ = metrics.summarise(rise(exact_curves))
-        if not least_rise > 0:
-            found.withheld[Key("curve_error")] = "not identifiable"
-        for side, curves in ((found.own, own_curves), (found.exact, exact_curves)):
-            _, least_rise, _ = metrics.summarise(rise(curves))
-            if not least_rise > 0:  # every law fits a flat curve
-                found.withheld[Key("bayesian_law_error")] = "not identifiable"
+        measured.model[Key("curve_error")] = relative_errors(model_curves, exact_curves)
+        measured.exact[Key("curve_error")] = np.zeros(N_BLOCKS)
+        if not rises(exact_curves):
+            measured.withheld[Key("curve_error")] = "not identifiable"
+        if not (rises(model_curves) and rises(exact_curves)):  # every law fits a flat curve
+            measured.withheld[Key("bayesian_law_error")] = "not identifiable"
+        for side, curves in ((measured.model, model_curves), (measured.exact, exact_curves)):
             for name, law in LAWS.items():
                 fitted, side[Key(f"{name}_law_error")] = held_out_errors(law, curves)
                 side |= {Key("output_probability", n, name): fitted[n : n + 1] for n in counts}
-        found.columns = {"example_length": self._length, **self._bayes.details}
+        measured.columns = {"example_length": self._length, **self._bayes.details}
         if any(self._bayes.details.values()):  # with a floor or noise it is not the true posterior
-            found.withheld = dict.fromkeys(found.tests, "not tested")
-        return found
+            measured.withheld = dict.fromkeys(measured.tests, "not tested")
+        return measured
 
     def _batch(self, examples: np.ndarray) -> Batch:
         return Batch(join_examples(examples), self._length)
@@ -95,8 +93,8 @@ class OnPrompts:
         order = np.c_[chances.reshape(-1, _SHOWN).argsort(axis=1), np.full(self._size, _SHOWN)]
         shuffled = self._batch(np.take_along_axis(examples, order[..., None], axis=1))
 
-        sides, sensitivities = [], []
-        for predictor in (self._model, self._bayes):
+        def measures(predictor: Predictor) -> tuple[Values, np.ndarray]:
+            """Also how far shuffling moves its output, (prompt, 1)."""
             guess = self._ask(predictor, batch, self._queries)
             shown = guess[:, [_SHOWN]]
             values = distances(shown, exact[:, [_SHOWN]], batch, at, "prompts")
@@ -104,16 +102,19 @@ class OnPrompts:
                 gap = metrics.divergence(other[:, [_SHOWN]], shown)
                 values[Key(f"kl_to_{name}", variant="prompts")] = gap.mean()
             moved = np.exp(self._ask(predictor, shuffled, at)) - np.exp(shown)
-            sensitivities.append(np.abs(moved).sum(axis=-1) / 2)
-            values[Key("order_sensitivity")] = sensitivities[-1].mean()
+            sensitivity = np.abs(moved).sum(axis=-1) / 2
+            values[Key("order_sensitivity")] = sensitivity.mean()
             curve = np.exp(truth + guess[..., : truth.shape[-1]]).sum(axis=-1).mean(axis=0)
             values |= {Key("output_probability", n): value for n, value in enumerate(curve)}
-            sides.append(values)
+            return values, sensitivity
+
+        of_model, model_sensitivity = measures(self._model)
+        of_bayes, bayes_sensitivity = measures(self._bayes)
         # Prompt by prompt, so that too much change on one cannot make up for too little on another.
-        sides[0][Key("order_error")] = np.abs(sensitivities[0] - sensitivities[1]).mean()
-        sides[1][Key("order_error")] = 0.0
-        own, reference = self._switch(examples, concepts)
-        return Block(sides[0] | own, sides[1] | reference)
+        of_model[Key("order_error")] = np.abs(model_sensitivity - bayes_sensitivity).mean()
+        of_bayes[Key("order_error")] = 0.0
+        switched = self._switch(examples, concepts)
+        return Block(of_model | switched.model, of_bayes | switched.exact)
 
     def _switch(self, examples: np.ndarray, concepts: np.ndarray) -> Block:
         """Each prompt starts with the examples of the nearest earlier one of another concept."""

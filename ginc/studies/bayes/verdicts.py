@@ -32,7 +32,7 @@ SPECIFIC_TESTS = ("evidence_slope", "retention", "prior_mass")
 """Each of these names one fault. The others are omnibus tests, which any fault may fail."""
 _STRICTER = {"order_sensitivity": "order_error", "bayesian_law_error": "curve_error"}
 """A predictor can match these two by coincidence, so each is `within` only if its twin is."""
-PARTS_OF_GAP = ("wrong_world", "wrong_rule", "unexplained")
+_LEAST_PRIOR_MARGIN = 0.01
 
 
 class Key(NamedTuple):
@@ -47,7 +47,7 @@ Values = dict[Key, float]
 class Block(NamedTuple):
     """What was measured on one block of sequences."""
 
-    own: Values
+    model: Values
     """For the predictor."""
     exact: Values
     """For `bayes`."""
@@ -57,7 +57,7 @@ class Block(NamedTuple):
 class Measured:
     """What was measured on all the blocks, and what limits the verdicts on it."""
 
-    own: dict[Key, np.ndarray]
+    model: dict[Key, np.ndarray]
     """(block,), for the predictor"""
     exact: dict[Key, np.ndarray]
     """(block,), for `bayes`"""
@@ -67,26 +67,45 @@ class Measured:
     """What stands in place of a verdict: `not tested` or `not identifiable`."""
     slack: dict[Key, float] = field(default_factory=dict)
     """An error of the method, which widens the interval beyond the sampling error."""
-    allowance: dict[Key, float] = field(default_factory=dict)
-    """How far past the margin the interval must lie, before the predictor is blamed."""
+    excused: set[Key] = field(default_factory=set)
+    """Tests that cannot be `outside`, because something else may account for their value."""
 
     @classmethod
     def collect(cls, blocks: Iterable[Block]) -> "Measured":
-        sides: list[dict[Key, list[float]]] = [defaultdict(list), defaultdict(list)]
-        for block in blocks:
-            for side, values in zip(sides, block, strict=True):
-                for key, value in values.items():
-                    side[key].append(value)
-        own, exact = ({key: np.array(side[key]) for key in side} for side in sides)
-        return cls(own, exact)
+        listed = list(blocks)
+        return cls(
+            _by_key(block.model for block in listed), _by_key(block.exact for block in listed)
+        )
+
+    def add(self, metric: str, value: float, of_bayes: float | None = None) -> None:
+        """A measure with one value for all the blocks, and so no interval."""
+        self.model[Key(metric)] = np.array([value], dtype=float)
+        if of_bayes is not None:
+            self.exact[Key(metric)] = np.array([of_bayes], dtype=float)
+
+    def margin(self, key: Key) -> float:
+        """A rare concept has half its prior for a margin, or dropping it altogether would pass."""
+        if key.metric == "prior_mass":
+            half = self.exact[key].mean() / 2
+            return float(np.clip(half, _LEAST_PRIOR_MARGIN, MARGINS[key.metric]))
+        return MARGINS[key.metric]
 
     @property
     def tests(self) -> list[Key]:
-        return [key for key in self.own if key.metric in MARGINS]
+        return [key for key in self.model if key.metric in MARGINS]
 
     def obstacle(self, key: Key) -> str | None:
         """What stands in place of a test's verdict, if anything does."""
-        return self.withheld.get(key, "not tested" if len(self.own[key]) < 2 else None)
+        return self.withheld.get(key, "not tested" if len(self.model[key]) < 2 else None)
+
+
+def _by_key(blocks: Iterable[Values]) -> dict[Key, np.ndarray]:
+    """Each measure's values, in the blocks that have it."""
+    listed: dict[Key, list[float]] = defaultdict(list)
+    for block in blocks:
+        for key, value in block.items():
+            listed[key].append(value)
+    return {key: np.array(values) for key, values in listed.items()}
 
 
 def judge(
@@ -102,12 +121,12 @@ def judge(
     """
     n_tests = sum(part.obstacle(key) is None for part in parts for key in part.tests)
     for part in parts:
-        for key, values in part.own.items():
+        for key, values in part.model.items():
             row = _row(predictor.name, key, values) | dict(predictor.details) | part.columns
             if key in part.exact:
                 row["reference"] = part.exact[key].mean()
             if key.metric in MARGINS:
-                row |= _test(part, key, n_tests) | {"margin": MARGINS[key.metric]}
+                row |= _test(part, key, n_tests) | {"margin": part.margin(key)}
                 if row["verdict"] in ("within", "undecided") and not infers_concept:
                     row["verdict"] = "not identifiable"
             yield row
@@ -126,7 +145,7 @@ def _test(part: Measured, key: Key, n_tests: int) -> dict[str, Any]:
             return {"verdict": obstacle, "ci_low": np.nan, "ci_high": np.nan}
         return {"verdict": obstacle}
 
-    differences, margin = part.own[key] - part.exact[key], MARGINS[key.metric]
+    differences, margin = part.model[key] - part.exact[key], part.margin(key)
     count, mean = len(differences), differences.mean()
     if np.isinf(mean):  # the predictor ruled out something that happens
         return {"verdict": "outside", "ci_low": mean, "ci_high": mean}
@@ -137,7 +156,7 @@ def _test(part: Measured, key: Key, n_tests: int) -> dict[str, Any]:
     is_confirmed = twin is None or _test(part, Key(twin), n_tests)["verdict"] == "within"
     if abs(mean) + half <= margin and is_confirmed:
         verdict = "within"
-    elif abs(mean) - half > margin + part.allowance.get(key, 0):
+    elif abs(mean) - half > margin and key not in part.excused:
         verdict = "outside"
     else:
         verdict = "undecided"

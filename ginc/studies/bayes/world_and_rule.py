@@ -8,45 +8,68 @@ With D(a) = KL(predictor || a), and the world W and rule R of the nearest learne
 Both fits are judged on windows that they have not seen.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ginc.bayes.concepts import RULED_OUT
-from ginc.evaluation import metrics
-from ginc.evaluation.basis import family_around
-from ginc.evaluation.nearest import fitting, uncertainty
-from ginc.evaluation.nearest.fitting import Outputs
-from ginc.evaluation.nearest.learner import Family, Learner
+from ginc.evaluation.basis import WINDOWS_PER_CONCEPT, family_around
+from ginc.evaluation.nearest import fitting
+from ginc.evaluation.nearest.family import Family
+from ginc.evaluation.nearest.fitting import NEGLIGIBLE, Outputs
+from ginc.evaluation.nearest.learner import Learner
 from ginc.evaluation.predictor import Batch
-from ginc.studies.bayes.verdicts import MARGINS, N_BLOCKS, PARTS_OF_GAP, Key, Measured
+from ginc.evaluation.results import PARTS_OF_GAP
+from ginc.studies.bayes.verdicts import N_BLOCKS, Key, Measured
 from ginc.studies.windows import Windows
 
+N_ITERATIONS = 60
+_N_ITERATIONS_FROM_FIT = 25
 _LENGTH = 16  # later positions have little doubt left
-_WINDOWS_PER_CONCEPT = 50
-_N_ITERATIONS, _N_ITERATIONS_FROM_FIT = 60, 25
-_NEGLIGIBLE = 1e-5  # nats a token
-_SHORT_MEMORY = 0.7  # a retention for each token
+_MOST_FITTED = 2000
 
 
-class Explanation(NamedTuple):
-    measured: Measured
-    learner: Learner
-    """The nearest one."""
-    infers_concept: bool
-    """Whether a belief about the concept explains more of the outputs than the fit leaves."""
+@dataclass(frozen=True)
+class Explanation:
+    """The learner nearest to a predictor, and how much of the predictor it explains."""
+
+    family: Family
+    parameters: Tensor
+    """(parameter,): those of the nearest learner"""
+    fitted_on: Outputs
+    held_out: list[Outputs]
+    """By block."""
+    gaps: dict[str, np.ndarray]
+    """By metric: (block,), in nats a token"""
+
+    @property
+    def learner(self) -> Learner:
+        return self.family.learner(self.parameters)
+
+    @property
+    def unexplained(self) -> float:
+        return max(self.gaps["unexplained"].mean(), 0)
+
+    @property
+    def is_informed(self) -> bool:
+        """Whether the predictor does better than the tokens' frequencies do."""
+        return self.gaps["context_gain"].mean() > NEGLIGIBLE
+
+    @property
+    def infers_concept(self) -> bool:
+        """Whether a belief about the concept explains more of the outputs than the fit leaves.
+
+        A fit can put the weights to other uses, such as counting tokens. So they count as a belief
+        only in a predictor that is informed.
+        """
+        belief_gain = self.gaps["belief_gain"].mean()
+        return self.is_informed and belief_gain > max(self.unexplained, NEGLIGIBLE)
 
 
-def explain(windows: Windows, block_size: int, example_length: int) -> Explanation:
-    """Fit a predictor's world and rule, and measure them on `N_BLOCKS` blocks of other windows.
-
-    Args:
-        windows: the predictor, and the documents to show it.
-        block_size: the windows in a block.
-        example_length: `retention` is reported over one such example and its delimiter.
-    """
+def explain(windows: Windows, block_size: int) -> Explanation:
+    """Fit a predictor's world and rule, and judge them on `N_BLOCKS` blocks of other windows."""
     world, length = windows.pretraining, min(_LENGTH, windows.length)
 
     def outputs(count: int, *name: str | int) -> Outputs:
@@ -54,134 +77,62 @@ def explain(windows: Windows, block_size: int, example_length: int) -> Explanati
         answers = windows.ask(windows.subject, tokens, np.arange(length))
         return Outputs.of(tokens, answers, world.vocab_size)
 
-    n_fitted = max(block_size * N_BLOCKS // 2, _WINDOWS_PER_CONCEPT * world.n_concepts)
-    with fitting.torch_for_fitting():
-        fitted_on = outputs(n_fitted, "fitted")
-        blocks = [outputs(block_size, "held out", block) for block in range(N_BLOCKS)]
-        family = family_around(world, windows.n_offsets)
-        nearest = fitting.fit(family, fitted_on, family.true_parameters, _N_ITERATIONS)
-        bayesian = fitting.fit(
-            family, fitted_on, nearest, _N_ITERATIONS_FROM_FIT, is_rule_free=False
-        )
-        learner = family.learner(nearest)
-        gaps = _gaps(windows, learner, family.learner(bayesian), blocks)
+    n_fitted = min(block_size * N_BLOCKS // 2, _MOST_FITTED)
+    fitted_on = outputs(max(n_fitted, WINDOWS_PER_CONCEPT * world.n_concepts), "fitted")
+    held_out = [outputs(block_size, "held out", block) for block in range(N_BLOCKS)]
 
-        # A fit can put the weights to other uses, such as counting tokens. So a predictor must also
-        # predict better than the tokens' frequencies do before its weights count as a belief.
-        unexplained = max(gaps["unexplained"].mean(), _NEGLIGIBLE)
-        is_informed = gaps["context_gain"].mean() > _NEGLIGIBLE
-        infers_concept = is_informed and gaps["belief_gain"].mean() > unexplained
-        can_test = is_informed and len(nearest) <= uncertainty.MOST_PARAMETERS
-        measured = _rule(
-            family, nearest, blocks if can_test else [], world.prior, example_length + 1
-        )
-
-    for key in measured.tests:
-        # One that predicts well and holds no belief can still be found to ignore the evidence.
-        can_be_judged = is_informed if key.metric == "evidence_slope" else infers_concept
-        if not can_be_judged:
-            measured.withheld[key] = "not identifiable"
-        measured.allowance[key] = _allowance(key.metric, learner, gaps)
-    measured.own |= {Key(metric): values for metric, values in (gaps | _shares(gaps)).items()}
-    measured.own[Key("infers_concept")] = np.array([float(infers_concept)])
-    return Explanation(measured, learner, infers_concept)
-
-
-def _allowance(metric: str, learner: Learner, gaps: dict[str, np.ndarray]) -> float:
-    """How much of a departure from `bayes` may be the doing of something else."""
-    unexplained = max(gaps["unexplained"].mean(), 0)
-    rule_gain, least_rule_gain, _ = metrics.summarise(gaps["rule_gain"])
-    # A short memory of another shape than ours, such as a window, bends the slope and the prior.
-    forgets_otherwise = learner.retention < _SHORT_MEMORY and unexplained > rule_gain / 10
-    if forgets_otherwise and metric != "retention":
-        return np.inf
-    if metric == "prior_mass":
-        # It shows in the first few tokens alone, so errors that the family cannot express move it.
-        return unexplained**0.5 / 2
-    return 0.0 if least_rule_gain > 0 else np.inf  # some Bayesian explains the outputs as well
+    family = family_around(world, windows.n_offsets)
+    nearest = fitting.fit(family, fitted_on, N_ITERATIONS)
+    bayesian = fitting.fit(family, fitted_on, _N_ITERATIONS_FROM_FIT, nearest, is_rule_free=False)
+    by_block = [
+        _gaps(windows, block, family.learner(nearest), family.learner(bayesian))
+        for block in held_out
+    ]
+    gaps = {metric: np.array([block[metric] for block in by_block]) for metric in by_block[0]}
+    return Explanation(family, nearest, fitted_on, held_out, gaps)
 
 
 def _gaps(
-    windows: Windows, nearest: Learner, bayesian: Learner, blocks: list[Outputs]
-) -> dict[str, np.ndarray]:
-    """Each metric (block,), in nats a token."""
+    windows: Windows, block: Outputs, nearest: Learner, bayesian: Learner
+) -> dict[str, float]:
+    tokens = block.tokens.T.numpy()
+    exact = np.exp(windows.bayes.predict(Batch(tokens), np.arange(tokens.shape[1])))
+    # A network gives every token some probability, so a zero would make any gap infinite.
+    exact = np.maximum(exact, RULED_OUT / exact.shape[2])  # (window, position, token)
+    to_bayes = block.divergence(torch.tensor(exact).log().permute(1, 2, 0)).mean().item()
+    unexplained = fitting.divergence(nearest, block)
+    with_bayes_rule = fitting.divergence(nearest.with_bayes_rule(), block)
 
-    def distance(learner: Learner) -> np.ndarray:
-        return np.array([fitting.divergences(learner, each).mean() for each in blocks])
+    def gain_over_frequencies(said: np.ndarray) -> float:
+        frequencies = windows.bayes.mixture.token_shares()
+        ratios = np.maximum(said, RULED_OUT) / np.maximum(frequencies, RULED_OUT)
+        return (exact * np.log(ratios)).sum(axis=2).mean()
 
-    to_bayes, context_gain = np.array([_beside_bayes(windows, block) for block in blocks]).T
-    with_bayes_rule, unexplained = distance(nearest.with_bayes_rule()), distance(nearest)
+    # Far too sharp an output has a high loss, however well it is informed.
+    said = block.probabilities.permute(2, 0, 1).double().numpy()
+    context_gain = max(gain_over_frequencies(said), gain_over_frequencies(nearest.unblur(said)))
     return {
         "gap_to_bayes": to_bayes,
         "wrong_world": to_bayes - with_bayes_rule,
         "wrong_rule": with_bayes_rule - unexplained,
         "unexplained": unexplained,
-        "rule_gain": distance(bayesian) - unexplained,
+        "rule_gain": fitting.divergence(bayesian, block) - unexplained,
+        "belief_gain": fitting.divergence(nearest.without_evidence(), block) - unexplained,
         "context_gain": context_gain,
-        "belief_gain": distance(nearest._replace(slope=torch.zeros(()))) - unexplained,
     }
 
 
-def _beside_bayes(windows: Windows, block: Outputs) -> tuple[float, float]:
-    """KL(predictor || bayes), and by how much its loss beats that of the tokens' frequencies."""
-    tokens = block.tokens.T.numpy()
-    exact = windows.bayes.predict(Batch(tokens), np.arange(tokens.shape[1]))
-    # A network gives every token some probability, so a zero would make any gap infinite.
-    exact = np.maximum(np.exp(exact), RULED_OUT / exact.shape[2])
-    to_bayes = block.divergence(torch.tensor(exact).log().permute(1, 2, 0)).mean().item()
-
-    said = block.probabilities.permute(2, 0, 1).numpy()
-    frequencies = np.maximum(windows.bayes.mixture.token_shares(), RULED_OUT)
-    return to_bayes, (exact * np.log(said / frequencies)).sum(axis=2).mean()
-
-
-def _shares(gaps: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Values (block,) whose mean is a part's share of the gap, and whose spread is its error."""
-    whole = gaps["gap_to_bayes"]
-    if whole.mean() < _NEGLIGIBLE:
-        return {}
-    shares = {}
-    for part in PARTS_OF_GAP:
-        share = gaps[part].mean() / whole.mean()
-        shares[f"{part}_share"] = share + (gaps[part] - share * whole) / whole.mean()
-    return shares
-
-
-def _rule(
-    family: Family, nearest: Tensor, blocks: list[Outputs], prior: np.ndarray, period: int
-) -> Measured:
-    """The slope, the retention over `period` tokens and the prior, with the fit's other numbers.
-
-    With no `blocks`, each has one value, and so no interval and no verdict.
-    """
-    keys = [Key("evidence_slope"), Key("retention"), Key("token_retention")]
-    keys += [Key("prior_mass", concept) for concept in range(len(prior))]
-
-    def quantities(learner: Learner) -> Tensor:
-        rule = torch.stack([learner.slope, learner.retention**period, learner.retention])
-        return torch.cat([rule, learner.prior])
-
-    learner = family.learner(nearest)
-    exact = {
-        key: np.full(N_BLOCKS, value) for key, value in zip(keys, [1, 1, 1, *prior], strict=True)
-    }
-    if blocks:
-        by_block, slack = uncertainty.estimate(family, nearest, quantities, blocks)
-        measured = Measured(dict(zip(keys, by_block.T, strict=True)), exact)
-        measured.slack = dict(zip(keys, slack, strict=True))
-        for key in measured.tests:
-            if measured.slack[key] > MARGINS[key.metric]:
-                measured.withheld[key] = "not identifiable"
-    else:
-        measured = Measured(
-            dict(zip(keys, quantities(learner).numpy()[:, None], strict=True)), exact
-        )
-
-    log_ratios = np.log(learner.prior.numpy()[prior > 0] / prior[prior > 0])
-    for metric, value, of_bayes in (
-        ("evidence_offset", log_ratios.std(), 0.0),
-        ("output_sharpness", learner.sharpness.item(), 1.0),
-        ("output_background", learner.background.item(), 0.0),
-    ):
-        measured.own[Key(metric)], measured.exact[Key(metric)] = np.array([[value], [of_bayes]])
+def measure(explanation: Explanation) -> Measured:
+    """The parts of the gap, their shares of it, and what else the fit found of the outputs."""
+    measured = Measured({Key(metric): values for metric, values in explanation.gaps.items()}, {})
+    whole = explanation.gaps["gap_to_bayes"]
+    if whole.mean() > NEGLIGIBLE:
+        for part in PARTS_OF_GAP:
+            share = explanation.gaps[part].mean() / whole.mean()
+            # A ratio of means, linearised: the blocks have its value for mean, and its error.
+            errors = (explanation.gaps[part] - share * whole) / whole.mean()
+            measured.model[Key(f"{part}_share")] = share + errors
+    measured.add("infers_concept", explanation.infers_concept)
+    measured.add("output_sharpness", explanation.learner.sharpness.item(), of_bayes=1)
+    measured.add("output_background", explanation.learner.background.item(), of_bayes=0)
     return measured

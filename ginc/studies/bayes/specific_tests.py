@@ -1,0 +1,101 @@
+"""The slope, the retention and the prior of the nearest learner, and when each may be blamed.
+
+Errors that the family cannot express move the fit too, and no interval covers that. Each doubt
+below answers a planted predictor that would otherwise be blamed for a fault that it does not have.
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ginc.evaluation import metrics
+from ginc.evaluation.nearest import fitting, uncertainty
+from ginc.evaluation.nearest.learner import Learner
+from ginc.studies.bayes.verdicts import N_BLOCKS, Key, Measured
+from ginc.studies.bayes.world_and_rule import N_ITERATIONS, Explanation
+
+_SLOPE, _RETENTION = Key("evidence_slope"), Key("retention")
+_SHORT_MEMORY = 0.7  # a retention for each token
+_POOR_FIT = 0.1  # what is unexplained, as a multiple of what the rule gains
+_PRIOR_BIAS = 0.5  # times the root of what is unexplained: noisy logits moved a prior about so far
+
+
+def measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measured:
+    """The specific tests.
+
+    Args:
+        explanation: the fit.
+        prior: (concept,), the true one.
+        period: `retention` is over so many tokens, those of an example and its delimiter.
+    """
+    keys = [_SLOPE, _RETENTION, Key("token_retention")]
+    keys += [Key("prior_mass", concept) for concept in range(len(prior))]
+    of_bayes = dict(zip(keys, [1.0, 1.0, 1.0, *prior], strict=True))
+    quantities = partial(_quantities, n_concepts=len(prior), period=period)
+    family, parameters = explanation.family, explanation.parameters
+
+    measured = Measured({}, {key: np.full(N_BLOCKS, value) for key, value in of_bayes.items()})
+    if explanation.is_informed and len(parameters) <= uncertainty.MOST_PARAMETERS:
+        estimates = uncertainty.estimate(family, parameters, quantities, explanation.held_out)
+        measured.model |= zip(keys, estimates.by_block.T, strict=True)
+        measured.slack |= zip(keys, estimates.slack, strict=True)
+    else:  # one value each, which gets no interval and no verdict
+        measured.model |= zip(keys, quantities(explanation.learner).numpy()[:, None], strict=True)
+    log_ratios = np.log(explanation.learner.prior.numpy()[prior > 0] / prior[prior > 0])
+    measured.add("evidence_offset", log_ratios.std(), of_bayes=0)
+
+    for key in measured.tests:
+        # One that predicts well and holds no belief can still be found to ignore the evidence.
+        bears_on_it = explanation.is_informed if key == _SLOPE else explanation.infers_concept
+        if not bears_on_it or measured.slack.get(key, 0) > measured.margin(key):
+            measured.withheld[key] = "not identifiable"
+
+    suspects = [key for key in measured.tests if _is_suspect(key, measured, explanation)]
+    if suspects and _is_poor_fit(explanation):
+        # A Bayesian that also weighs concepts which the world lacks seems to respond too weakly.
+        wider = family.with_spare_concepts()
+        learner = wider.learner(fitting.fit(wider, explanation.fitted_on, N_ITERATIONS))
+        with_spares = dict(zip(keys, quantities(learner).tolist(), strict=True))
+        measured.add("slope_with_spare_concepts", with_spares[_SLOPE], of_bayes=1)
+        measured.add("retention_with_spare_concepts", with_spares[_RETENTION], of_bayes=1)
+        suspects = [key for key in suspects if _is_confirmed(key, measured, with_spares[key])]
+    measured.excused = set(measured.tests) - set(suspects)
+    return measured
+
+
+def _quantities(learner: Learner, n_concepts: int, period: int) -> Tensor:
+    """Slope, retention over `period` tokens and over one, and the prior of each true concept.
+
+    A spare concept counts towards the one that it was copied from.
+    """
+    rule = torch.stack([learner.slope, learner.retention**period, learner.retention])
+    return torch.cat([rule, learner.prior.view(-1, n_concepts).sum(dim=0)])
+
+
+def _is_confirmed(key: Key, measured: Measured, second_value: float) -> bool:
+    """Whether a second fit lies past the margin too, and on the same side."""
+    of_bayes = measured.exact[key].mean()
+    side = np.sign(measured.model[key].mean() - of_bayes)
+    return bool(side * (second_value - of_bayes) > measured.margin(key))
+
+
+def _is_poor_fit(explanation: Explanation) -> bool:
+    least_that_counts = max(_POOR_FIT * explanation.gaps["rule_gain"].mean(), fitting.NEGLIGIBLE)
+    return explanation.unexplained > least_that_counts
+
+
+def _is_suspect(key: Key, measured: Measured, explanation: Explanation) -> bool:
+    """Whether a measure lies past its margin, and nothing simpler accounts for that."""
+    departure = abs(measured.model[key].mean() - measured.exact[key].mean())
+    if measured.obstacle(key) or departure <= measured.margin(key):
+        return False
+    # A short memory of another shape than ours, such as a window, bends the slope and the prior.
+    has_short_memory = explanation.learner.retention < _SHORT_MEMORY
+    if key != _RETENTION and has_short_memory and _is_poor_fit(explanation):
+        return False
+    if key.metric == "prior_mass":  # it shows in the first few tokens alone, and moves easily
+        return departure > measured.margin(key) + _PRIOR_BIAS * explanation.unexplained**0.5
+    _, least_rule_gain, _ = metrics.summarise(explanation.gaps["rule_gain"])
+    return bool(least_rule_gain > 0)  # or else some Bayesian explains the outputs as well
