@@ -39,11 +39,19 @@ def test_an_exact_predictor_passes_every_test():
 
 
 QUICK_TABLE = {
-    "ginc": ("one concept too many", "world beyond the family", "last 3 tokens alone",
-             "beyond, slope 0.7", "beyond, all three", "uniform", "unigram"),
-    "hmm_mixture": ("chains smoothed 19%", "noise on the logits", "slope 0", "beyond, retention 0.9",
-                    "beyond, that prior", "unigram", "untrained network"),
-}  # fmt: skip
+    "ginc": ["one concept too many", "last 3 tokens alone", "beyond, all three", "uniform"],
+    "hmm_mixture": [
+        "chains smoothed 19%",
+        "world beyond the family",
+        "noise on the logits",
+        "slope 0",
+        "beyond, slope 0.7",
+        "beyond, retention 0.9",
+        "beyond, that prior",
+        "unigram",
+        "untrained network",
+    ],
+}
 
 
 @pytest.mark.parametrize(
@@ -243,7 +251,7 @@ def test_the_bigram_counts_what_followed_the_last_token():
 
 
 def test_studies_of_a_run_join_its_report(tmp_path, capsys):
-    settings = ["train.context_length=52", "eval.n_progress_points=2", "world.n_entities=3"]
+    settings = ["train.context_length=52", "eval.n_progress_points=2", "world.n_properties=4"]
     folder = run_here(
         tmp_path / "a", settings, "report.studies=bayes,convergence,probes,positions"
     ).folder

@@ -83,7 +83,7 @@ def finding(rows: pd.DataFrame) -> str:
     values = rows.drop_duplicates("metric").set_index("metric")["value"]
     verdicts = rows["verdict"].dropna()
     if not values["infers_concept"]:
-        return "It shows no clear belief about the concept, so it passes no test."
+        return "A belief about the concept explains little of its outputs, so it passes no test."
     if (verdicts == "within").all():
         return (
             f"It is within the margin of exact Bayes on all {len(verdicts)} tests, and its gap is "

@@ -121,13 +121,14 @@ def _step_sizes(family: Family, parameters: Tensor, outputs: Outputs) -> Tensor:
 
 
 def _best_start(family: Family, outputs: Outputs) -> Tensor:
-    """The true concepts, drawn together as far as fits best.
+    """The true concepts, drawn together as far as fits best, or else weighed by the prior alone.
 
     From the true ones, the fit to a predictor that barely tells them apart can end with the
     concepts swapped, or with a slope below 0.
     """
     sample = next(outputs.split(_STARTING_WINDOWS))
     starts = [family.shrunk(share) for share in _STARTING_SHRINKAGES]
+    starts.append(family.true_parameters.masked_fill(family.mask("slope"), 0))
     return min(starts, key=lambda start: divergence(family.learner(start), sample))
 
 

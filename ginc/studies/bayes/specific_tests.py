@@ -13,10 +13,11 @@ from torch import Tensor
 from ginc.evaluation import metrics
 from ginc.evaluation.nearest import fitting, uncertainty
 from ginc.evaluation.nearest.learner import Learner
-from ginc.studies.bayes.verdicts import N_BLOCKS, Key, Measured
+from ginc.studies.bayes.verdicts import MARGINS, N_BLOCKS, Key, Measured
 from ginc.studies.bayes.world_and_rule import N_ITERATIONS, Explanation
 
 _SLOPE, _RETENTION = Key("evidence_slope"), Key("retention")
+_LEAST_PRIOR_MARGIN = 0.01
 _SHORT_MEMORY = 0.7  # a retention for each token
 _POOR_FIT = 0.1  # what is unexplained, as a multiple of what the rule gains
 _PRIOR_BIAS = 0.5  # times the root of what is unexplained: noisy logits moved a prior about so far
@@ -37,6 +38,11 @@ def measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measure
     family, parameters = explanation.family, explanation.parameters
 
     measured = Measured({}, {key: np.full(N_BLOCKS, value) for key, value in of_bayes.items()})
+    # A rare concept has half its prior for a margin, or dropping it altogether would pass.
+    for concept, margin in enumerate(
+        np.clip(prior / 2, _LEAST_PRIOR_MARGIN, MARGINS["prior_mass"])
+    ):
+        measured.margins[Key("prior_mass", concept)] = margin
     if explanation.is_informed and len(parameters) <= uncertainty.MOST_PARAMETERS:
         estimates = uncertainty.estimate(family, parameters, quantities, explanation.held_out)
         measured.model |= zip(keys, estimates.by_block.T, strict=True)
@@ -90,6 +96,8 @@ def _is_suspect(key: Key, measured: Measured, explanation: Explanation) -> bool:
     """Whether a measure lies past its margin, and nothing simpler accounts for that."""
     departure = abs(measured.model[key].mean() - measured.exact[key].mean())
     if measured.obstacle(key) or departure <= measured.margin(key):
+        return False
+    if not explanation.infers_concept and _is_poor_fit(explanation):
         return False
     # A short memory of another shape than ours, such as a window, bends the slope and the prior.
     has_short_memory = explanation.learner.retention < _SHORT_MEMORY

@@ -32,7 +32,6 @@ SPECIFIC_TESTS = ("evidence_slope", "retention", "prior_mass")
 """Each of these names one fault. The others are omnibus tests, which any fault may fail."""
 _STRICTER = {"order_sensitivity": "order_error", "bayesian_law_error": "curve_error"}
 """A predictor can match these two by coincidence, so each is `within` only if its twin is."""
-_LEAST_PRIOR_MARGIN = 0.01
 
 
 class Key(NamedTuple):
@@ -65,6 +64,8 @@ class Measured:
     """To add to each of its rows."""
     withheld: dict[Key, str] = field(default_factory=dict)
     """What stands in place of a verdict: `not tested` or `not identifiable`."""
+    margins: dict[Key, float] = field(default_factory=dict)
+    """Where they are not those of `MARGINS`."""
     slack: dict[Key, float] = field(default_factory=dict)
     """An error of the method, which widens the interval beyond the sampling error."""
     excused: set[Key] = field(default_factory=set)
@@ -84,11 +85,7 @@ class Measured:
             self.exact[Key(metric)] = np.array([of_bayes], dtype=float)
 
     def margin(self, key: Key) -> float:
-        """A rare concept has half its prior for a margin, or dropping it altogether would pass."""
-        if key.metric == "prior_mass":
-            half = self.exact[key].mean() / 2
-            return float(np.clip(half, _LEAST_PRIOR_MARGIN, MARGINS[key.metric]))
-        return MARGINS[key.metric]
+        return self.margins.get(key, MARGINS[key.metric])
 
     @property
     def tests(self) -> list[Key]:

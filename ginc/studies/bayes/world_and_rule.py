@@ -59,13 +59,13 @@ class Explanation:
 
     @property
     def infers_concept(self) -> bool:
-        """Whether a belief about the concept explains more of the outputs than the fit leaves.
+        """Whether a belief about the concept explains twice as much as the fit leaves.
 
         A fit can put the weights to other uses, such as counting tokens. So they count as a belief
         only in a predictor that is informed.
         """
         belief_gain = self.gaps["belief_gain"].mean()
-        return self.is_informed and belief_gain > max(self.unexplained, NEGLIGIBLE)
+        return self.is_informed and belief_gain > max(2 * self.unexplained, NEGLIGIBLE)
 
 
 def explain(windows: Windows, block_size: int) -> Explanation:
