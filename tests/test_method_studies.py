@@ -93,7 +93,10 @@ def test_a_look_up_learner_learns_tasks_and_bayes_only_recognises_them():
     found = values("recognition", LOOK_UP, steady(6))["value"]
     for name in ("abstract, other outputs", "abstract, unused tokens"):
         assert found["model", "covered_accuracy", name] > 0.9
-        assert found["bayes", "covered_accuracy", name] < 0.2  # 1 in 8 by chance
+        assert found["model", "covered_accuracy_excess", name] > 0.5
+        assert (
+            found["bayes", "covered_accuracy", name] < 0.2 < found["bayes", "covered_chance", name]
+        )
     assert found["model", "accuracy", "random"] < 0.06 < 0.9 < found["bayes", "accuracy", "random"]
     covered = found["bayes", "covered_share", "abstract, other outputs"]
     assert covered == pytest.approx(1 - (5 / 6) ** 16, abs=0.04)

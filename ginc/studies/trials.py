@@ -156,7 +156,7 @@ class Trials:
                 yield row
                 continue
             yield row | {"reference": baseline[metric][0]}
-            gain = self.bootstrap.cells(statistic - baseline[metric])
+            gain = self.bootstrap.cells(statistic - baseline[metric], among)
             yield columns | {"metric": f"{metric}_{suffix}"} | gain
 
     def compare(self, methods: Methods, metric: str = "accuracy") -> Rows:
