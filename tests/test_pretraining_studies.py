@@ -52,7 +52,7 @@ def test_a_predictor_that_knows_only_the_common_concept_has_a_frequency_gap():
     planted.pretraining = world.with_prior([6, 3, 1])
     rows = ginc.study("frequency", planted, SMALL, "study.n_prompts=300")
     rows = rows.query("variant == 'concept' and n_examples == 4 and predictor == 'planted'")
-    assert rows["level"].dropna().tolist() == pytest.approx([0.1, 0.3, 0.6])
+    assert rows.query("metric == 'accuracy'")["level"].tolist() == pytest.approx([0.1, 0.3, 0.6])
     assert rows.query("metric == 'accuracy_gap_excess'")["ci_low"].item() > 0.3
 
 

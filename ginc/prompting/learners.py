@@ -12,6 +12,11 @@ from ginc.prompting.demonstrations import Demonstrations
 _PENALTY, _TREES = 1.0, 20
 
 
+def uniform(shown: Demonstrations, n_tokens: int) -> np.ndarray:
+    """Ignore the examples too. Total variation rewards hedging, so this can beat the others."""
+    return np.full((*shown.queries.shape[:2], n_tokens), 1 / n_tokens)
+
+
 def majority(shown: Demonstrations, n_tokens: int) -> np.ndarray:
     return _vote(shown, np.ones((*shown.queries.shape[:2], shown.n_examples)), n_tokens)
 

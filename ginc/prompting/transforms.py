@@ -20,6 +20,12 @@ def random_outputs(shown: Demonstrations, lab: Lab) -> Demonstrations:
     return replace(shown, outputs=lab.random.choice(lab.world.label_space, shown.outputs.shape))
 
 
+def shuffle_outputs(shown: Demonstrations, lab: Lab) -> Demonstrations:
+    """Deal each prompt's own outputs to its inputs at random."""
+    order = lab.shuffles(*shown.outputs.shape)
+    return replace(shown, outputs=np.take_along_axis(shown.outputs, order, axis=1))
+
+
 def unused_outputs(shown: Demonstrations, lab: Lab) -> Demonstrations:
     return replace(shown, outputs=lab.random.choice(lab.world.unused_tokens, shown.outputs.shape))
 

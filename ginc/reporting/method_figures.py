@@ -25,7 +25,8 @@ _GROUPS = {
     ],
     "Other templates": ["other separator", "marker", "no separator"],
 }
-_LEARNERS = {"majority": ":", "ridge": "--", "random_forest": "-."}
+_COPYING: dict[str, Any] = {"linestyle": "--", "linewidth": 0.8}
+_LEARNERS = {"majority": ":", "ridge": "--", "random_forest": "-.", "uniform": "-"}
 
 Tables = dict[Series, pd.DataFrame]
 
@@ -36,7 +37,8 @@ def _tables(section: Section, name: str) -> Tables:
 
 def _notes(tables: Tables) -> str:
     rows = pd.concat(tables.values())
-    sizes = sorted(set(rows.loc[rows["metric"] != "covered_accuracy", "n"].dropna()))
+    is_of_covered = rows["metric"].str.startswith(("covered_accuracy", "covered_chance"))
+    sizes = sorted(set(rows.loc[~is_of_covered, "n"].dropna()))
     noise = rows["emission_noise"].max()
     return (
         f"Example length {rows['example_length'].max()}. Intervals are 95%, over "
@@ -53,6 +55,8 @@ def _variant_looks(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     for name in names:
         if name in ("no examples", "direct question"):
             looks[name] = {"color": GREY, "linestyle": ":"}
+        elif name == "anonymised, shuffled":
+            looks[name] = {"color": looks["anonymised"]["color"], "linestyle": ":"}
         else:
             looks[name] = {"color": next(colours) if looks else "black", "marker": "o"}
     return looks
@@ -161,7 +165,9 @@ def demonstration_effects(section: Section) -> Drawn:
     return _dots(section, tables, titles, n_examples=count), (
         f"Points gained over gold examples, with {count} examples and paired intervals. With gold "
         f"examples, direct and channel accuracy are: {gold}. A constant answer scores "
-        f"{constant:.0%}; channel scoring below that says nothing. {_notes(tables)}"
+        f"{constant:.0%}; channel scoring below that says nothing. Read each loss against that of "
+        "no examples: a predictor that ignores its examples loses nothing when they are wrong. "
+        f"{_notes(tables)}"
     )
 
 
@@ -171,23 +177,40 @@ def recognition(section: Section) -> Drawn:
     titles = {
         "accuracy": "Accuracy",
         "covered_accuracy": "Accuracy on covered queries",
+        "covered_accuracy_excess": "The same, less copying",
         "covered_share": "Queries covered",
     }
-    figure, grid = panels(len(tables), len(titles), sharey=True)
+    has_copying = "covered_accuracy_excess" in set(pd.concat(tables.values())["metric"])
+    if not has_copying:
+        del titles["covered_accuracy_excess"]
+    figure, grid = panels(len(tables), len(titles))
     figure.set_figheight(0.6 + 1.4 * len(tables))
     for rows, row in zip(tables.values(), grid, strict=True):
         for metric, axes in zip(titles, row, strict=True):
             keys = _variants(axes, rows, metric, list(dict.fromkeys(rows["variant"])))
-        looks = _variant_looks(dict.fromkeys(rows["variant"]))
-        for name, chances in rows[rows["metric"] == "covered_chance"].groupby("variant"):
-            row[1].axhline(100 * chances["value"].mean(), color=looks[name]["color"], linestyle=":")
+            if metric == "covered_accuracy_excess":
+                axes.set_ylim(-103, 103)
+                axes.axhline(0, color=GREY, linewidth=0.6)
+        for name, variant_look in _variant_looks(dict.fromkeys(rows["variant"])).items():
+            copying = rows[(rows["metric"] == "covered_chance") & (rows["variant"] == name)]
+            curve(row[1], copying, "n_examples", 100, color=variant_look["color"], **_COPYING)
+        for unaided in set(rows.loc[rows["metric"] == "examples_gain", "reference"]):
+            row[0].axhline(100 * unaided, color=GREY, linestyle=":")
     _label_rows(tables, grid, titles.values())
-    style.add_legend(figure, *keys, key("chance", linestyle=":"))
-    return figure, (
+    caption = (
         "Random outputs leave only recognition of the task, and abstract ones only learning. A "
-        f"query is covered if some example shows its answer. Unused tokens may be few, so chance "
-        f"is higher there, and an answer that gets no name is wrong. {_notes(tables)}"
+        "query is covered if some example shows its answer. Unused tokens may be few, and an "
+        "answer that gets no name is wrong. "
     )
+    if has_copying:
+        keys += [key("no examples", linestyle=":"), key("copying", **_COPYING)]
+        caption += (
+            "Random outputs show recognition from the examples only where they beat no examples. "
+            "Abstract ones show learning only where they beat copying, which ignores the query "
+            "and gives the prompt's commonest output; with one example it is always right. "
+        )
+    style.add_legend(figure, *keys)
+    return figure, caption + _notes(tables)
 
 
 def recognition_by_size(section: Section) -> Drawn:
@@ -214,6 +237,15 @@ def recognition_by_size(section: Section) -> Drawn:
             axes.set(title=str(kind), xlabel="Parameters", ylabel=title)
             style.log_axis(axes, "x")
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        unaided = rows[(rows["metric"] == "examples_gain") & (rows["variant"] == "gold")]
+        unaided = unaided.sort_values("size")
+        row[0].plot(unaided["size"], 100 * unaided["reference"], color=GREY, linestyle=":")
+        for name, variant_look in _variant_looks(dict.fromkeys(rows["variant"])).items():
+            copying = rows[(rows["metric"] == "covered_chance") & (rows["variant"] == name)]
+            for value in set(copying["value"]):
+                row[1].axhline(100 * value, color=variant_look["color"], **_COPYING)
+    if (sized["metric"] == "covered_chance").any():
+        keys += [key("no examples", linestyle=":"), key("copying", **_COPYING)]
     style.add_legend(figure, *keys)
     return figure, f"Recognition and learning against size, with {count} examples. {_notes(tables)}"
 
@@ -244,7 +276,11 @@ def retrieval(section: Section) -> Drawn:
     _label_rows(tables, grid, [f"Error, {width:g} input tokens", "Knowledge Effect Ratio"])
     grid[0, 2].set_title(f"Error, {count} examples")
     grid[-1, 2].set_xlabel("Input tokens shown")
-    keys += [key(name, linestyle=line, color="0.65") for name, line in _LEARNERS.items()]
+    keys += [
+        key(name, linestyle=line, color="0.65")
+        for name, line in _LEARNERS.items()
+        if name in set(every["predictor"])
+    ]
     keys += [
         key(f"ratio, {level:g} shown", color=style.ramp(index, len(widths)), marker="s")
         for index, level in enumerate(widths)
@@ -252,8 +288,11 @@ def retrieval(section: Section) -> Drawn:
     style.add_legend(figure, *keys)
     return figure, (
         "The error is the total variation from the true concept's distribution, given the whole "
-        "input. The ratio is the median share of the anonymised error that names remove. Grey "
-        f"baselines see only the examples. {_notes(tables)}"
+        "input. The ratio is the median share of the anonymised error that names remove. It is 0 "
+        "for a predictor that only learns, and for one that does nothing: a learner's anonymised "
+        "error also lies below that with shuffled outputs. Grey baselines see only the examples, "
+        "and the uniform one sees nothing. "
+        f"{_notes(tables)}"
     )
 
 
@@ -302,11 +341,17 @@ def bias(section: Section) -> Drawn:
     tables = {each: rows for each, rows in tables.items() if each.predictor != "prompt_bayes"}
     titles = {
         "majority_bias_excess": "Majority label",
-        "recency_bias_excess": "Recency",
+        "recency_bias_excess": "Last over first",
+        "first_place_bias_excess": "First over middle",
+        "last_place_bias_excess": "Last over middle",
         "common_token_bias_excess": "Common tokens",
         "accuracy": "Accuracy (%)",
     }
+    if not any((rows["metric"] == "first_place_bias").any() for rows in tables.values()):
+        del titles["first_place_bias_excess"], titles["last_place_bias_excess"]
     return _dots(section, tables, titles), (
         "Each bias is in points of the share of answers, less that of bayes on the same prompts, "
-        f"before and after contextual calibration of both. {_notes(tables)}"
+        "before and after contextual calibration of both. A liking for both the first and the last "
+        "example cancels in last over first. A predictor that ignores its examples has no bias "
+        f"towards them either, so read these beside its accuracy. {_notes(tables)}"
     )

@@ -12,10 +12,17 @@ from ginc.reporting import style, wording
 from ginc.reporting.pooling import Section, Series
 from ginc.reporting.saving import Drawn
 from ginc.reporting.style import curve, key, panels
+from ginc.studies.between import MAX_DETOUR, detour
 
 _MARKERS = "os^vD<>Ph*"
 _LAST_ROW = 2**40  # a step after any real one
-_DISTANCES = "A place is 0 at the first and 1 at the second, by total variation at the queries."
+_DISTANCES = (
+    "A place is 0 at the first and 1 at the second, by total variation at the queries. A grey dot "
+    "is a place that says little, because the model is far from both: its distances to them add "
+    f"up to over {MAX_DETOUR:g} times the distance between them."
+)
+_FAR: dict[str, Any] = {"color": "0.7", "marker": ".", "linestyle": "none"}
+_GENERALISATION_ENDS = ("memorising", "generalising")
 _ONE_SEED = "Bands are 95% intervals over prompts, for one training seed."
 
 
@@ -96,6 +103,43 @@ def _by_step(axes: Axes, cases: list[Case], study: str, query: str, scale: float
     style.log_axis(axes, "x")
 
 
+def places(rows: pd.DataFrame, predictor: str, ends: tuple[str, str]) -> pd.DataFrame:
+    """Pick a predictor's places between two ends, and mark those that lie far from both.
+
+    Args:
+        rows: Every predictor's rows of one `variant` of the generalisation or format study.
+        predictor: Whose places to pick.
+        ends: The names of the predictors at 0 and at 1.
+
+    Returns:
+        Its rows of places in order of step, with a column `is_far`.
+    """
+    by_step = rows[rows["predictor"] == predictor].sort_values("step", kind="stable")
+    shares = by_step[by_step["metric"] == f"{ends[1]}_share"]
+    if shares.empty:
+        return shares.assign(is_far=False)
+    to_first, to_second = (
+        by_step.loc[by_step["metric"] == f"distance_to_{end}", "value"].to_numpy() for end in ends
+    )
+    span = rows.query(f"predictor == '{ends[0]}' and metric == 'distance_to_{ends[1]}'")["value"]
+    return shares.assign(is_far=detour(to_first, to_second, span.item()) > MAX_DETOUR)
+
+
+def _places_by_step(
+    axes: Axes, cases: list[Case], study: str, variant: str, ends: tuple[str, str]
+) -> None:
+    for case in cases:
+        rows = places(
+            case.study(study).query(f"variant == '{variant}'"), case.series.predictor, ends
+        )
+        near, far = rows.copy(), rows[rows["is_far"]]
+        near.loc[rows["is_far"], ["value", "ci_low", "ci_high"]] = np.nan
+        axes.plot(far["step"].to_numpy(float), far["value"], **_FAR)
+        curve(axes, near, "step", **case.look)
+    axes.set(xlabel="Training step", ylim=(-0.02, 1.03))
+    style.log_axis(axes, "x")
+
+
 def generalisation(found: list[Section]) -> Drawn:
     if not (cases := _cases(found, "generalisation")):
         return None
@@ -105,7 +149,7 @@ def generalisation(found: list[Section]) -> Drawn:
     for variant, (accuracy, place, last) in zip(("gold", "unseen"), grid, strict=True):
         where = f"variant == '{variant}' and metric =="
         _by_step(accuracy, cases, "generalisation", f"{where} 'accuracy'", 100)
-        _by_step(place, cases, "generalisation", f"{where} 'generalising_share'")
+        _places_by_step(place, cases, "generalisation", variant, _GENERALISATION_ENDS)
         accuracy.set_ylabel(f"Accuracy (%), {wording.CONCEPTS[variant]}")
         place.set_ylabel("Place; 1 is generalising")
         for index, case in enumerate(cases):
@@ -134,7 +178,7 @@ def generalisation(found: list[Section]) -> Drawn:
     others = (
         key(name, marker=mark, color="black", linestyle="none") for name, mark in marks.items()
     )
-    style.add_legend(figure, *_keys(cases), *others)
+    style.add_legend(figure, *_keys(cases), *others, key("far from both", **_FAR))
     return figure, (
         "The memorising predictor is bayes over the training concepts. The generalising one is "
         "bayes over a pool of fresh concepts, or over all pairs of the factors seen. "
@@ -155,7 +199,7 @@ def phases(found: list[Section]) -> Drawn:
     pools = pd.concat([case.study("generalisation").assign(x=count(case)) for case in cases])
     rows = pd.concat([rows, pools.query("predictor == 'second_pool'").assign(step=_LAST_ROW)])
     names = ["fresh" if count(case) == np.inf else f"{count(case):,}" for case in cases]
-    steps, places = sorted(set(rows["step"])), list(map(count, cases))
+    steps, counts = sorted(set(rows["step"])), list(map(count, cases))
     shown = {
         "Accuracy, seen concepts": ("gold", "accuracy", "viridis"),
         "Accuracy, unseen concepts": ("unseen", "accuracy", "viridis"),
@@ -166,7 +210,7 @@ def phases(found: list[Section]) -> Drawn:
     for (title, (variant, metric, colours)), axes in zip(shown.items(), row, strict=True):
         own = rows[(rows["variant"] == variant) & (rows["metric"] == metric)]
         cells = own.pivot(index="step", columns="x", values="value").reindex(
-            index=steps, columns=places
+            index=steps, columns=counts
         )
         image = axes.imshow(
             cells.to_numpy(float), colours, vmin=0, vmax=1, origin="lower", aspect="auto"
@@ -176,11 +220,17 @@ def phases(found: list[Section]) -> Drawn:
         axes.grid(visible=False)
         figure.colorbar(image, ax=axes)
     labels = ["second pool" if step == _LAST_ROW else step for step in steps]
+    for column, case in enumerate(cases):
+        unseen = case.study("generalisation").query("variant == 'unseen'")
+        far = places(unseen, case.series.predictor, _GENERALISATION_ENDS).query("is_far")
+        heights = [steps.index(step) for step in far["step"]]
+        row[-1].plot([column] * len(heights), heights, "x", color="black")
     row[0].set(ylabel="Training step", yticks=range(len(steps)), yticklabels=labels)
     return figure, (
         "Accuracy, and the model's place on prompts from unseen concepts. The top row is bayes "
         "over a second, independent pool: where a generaliser lands. With fresh concepts there is "
-        "nothing to memorise, and the world's own concepts are unseen too."
+        "nothing to memorise, and the world's own concepts are unseen too. A cross marks a place "
+        "that says little, because the model is far from both predictors."
     )
 
 
@@ -189,7 +239,7 @@ def formats(found: list[Section]) -> Drawn:
         return None
     figure, ((accuracy, place),) = panels(1, 2)
     _by_step(accuracy, cases, "format", "metric == 'accuracy'", 100)
-    _by_step(place, cases, "format", "metric == 'prompt_bayes_share'")
+    _places_by_step(place, cases, "format", "gold", ("document_bayes", "prompt_bayes"))
     accuracy.set_ylabel("Accuracy (%)")
     place.set_ylabel("Place: documents to prompts")
     every = pd.concat([case.study("format") for case in cases]).query("metric == 'accuracy'")
@@ -200,7 +250,7 @@ def formats(found: list[Section]) -> Drawn:
     others = (
         key(name, color="black", linestyle=line, linewidth=0.8) for name, line in lines.items()
     )
-    style.add_legend(figure, *_keys(cases), *others)
+    style.add_legend(figure, *_keys(cases), *others, key("far from both", **_FAR))
     return figure, (
         "Between bayes over documents alone and prompt_bayes, at example length "
         f"{every['example_length'].max()}. {_DISTANCES} {_ONE_SEED}"
@@ -219,14 +269,27 @@ def frequency(found: list[Section]) -> Drawn:
             for name, axes in zip((case.series.predictor, "bayes"), column, strict=True):
                 own = rows[(rows["predictor"] == name) & (rows["n_examples"] == count)]
                 curve(axes, own[own["level"] > 0], "level", 100, **case.look)
+            noisy = case.own("frequency").query(
+                f"variant == '{variant}' and metric == 'noisy_bayes_accuracy' "
+                f"and n_examples == {count} and level > 0"
+            )
+            column[0].plot(noisy["level"], 100 * noisy["value"], ":", color=case.look["color"])
         column[1].set_xlabel(f"Share in pretraining\nof {thing}")
         style.log_axis(column[1], "x")
     grid[0, 0].set(ylabel="Accuracy of the model (%)", ylim=(-2, 103))
     grid[1, 0].set(ylabel="Of bayes for its corpus (%)")
-    style.add_legend(figure, *_keys(cases))
+    keys, noise_note = list(_keys(cases)), ""
+    if any((case.own("frequency")["metric"] == "noisy_bayes_accuracy").any() for case in cases):
+        keys.append(key("noisy bayes", linestyle=":"))
+        noise_note = (
+            "Noisy bayes errs as often as the model, through noise that is blind to frequency. "
+            "Its slope shows which groups are simply harder. "
+        )
+    style.add_legend(figure, *keys)
     return figure, (
         f"Accuracy with {count} examples, in up to ten equal groups of queries. For a query's "
-        f"tokens the share is their geometric mean, and a share of 0 is not drawn. {_ONE_SEED}"
+        "tokens the share is their geometric mean, and a share of 0 is not drawn. "
+        f"{noise_note}{_ONE_SEED}"
     )
 
 
@@ -241,11 +304,7 @@ def descriptions(found: list[Section]) -> Drawn:
             for variant, colour in colours.items():
                 own = rows.query(f"variant == '{variant}' and metric == 'accuracy'")
                 curve(axes, own, "n_examples", 100, color=colour, marker="o")
-            worth, most = (
-                rows.query("metric == 'examples_worth'")["value"].item(),
-                rows["n_examples"].max(),
-            )
-            note = f"worth {worth:.1f}" if worth < np.inf else f"worth over {most}"
+            note = _worth_note(rows)
             axes.set_title(f"{wording.wrapped(case.label)}\n" * (axes is column[0]) + note)
         column[1].set_xlabel("Examples")
     style.examples_axis(grid[0, 0], sorted(set(rows["n_examples"])))
@@ -254,8 +313,20 @@ def descriptions(found: list[Section]) -> Drawn:
     style.add_legend(figure, *(key(name, color=each, marker="o") for name, each in colours.items()))
     return figure, (
         "Prompts that open with the right description, none, or a wrong one. A description is "
-        f"worth the number of examples that give as much accuracy as it does alone. {_ONE_SEED}"
+        "worth the number of examples that give as much accuracy as it does alone. There is no "
+        f"such number where examples are not shown to help. {_ONE_SEED}"
     )
+
+
+def _worth_note(rows: pd.DataFrame) -> str:
+    worth = rows.loc[rows["metric"] == "examples_worth", "value"]
+    if worth.empty:
+        return ""
+    if np.isnan(worth.item()):
+        return "no clear gain from examples"
+    if np.isinf(worth.item()):
+        return f"worth over {rows['n_examples'].max()}"
+    return f"worth {worth.item():.1f}"
 
 
 STUDY_FIGURES = {

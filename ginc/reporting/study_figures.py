@@ -1,5 +1,7 @@
 """The figure of each study."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.colors import hsv_to_rgb
@@ -12,6 +14,7 @@ from ginc.reporting.saving import Drawn
 from ginc.reporting.style import GREY, curve, key, legend, look, panels
 
 _CONTROLS = {"untrained": "--", "shuffled targets": ":"}
+_COUNTING: dict[str, Any] = {"color": style.PALETTE[5], "linestyle": "-."}
 
 
 def positions(section: Section) -> Drawn:
@@ -66,6 +69,8 @@ def probes(section: Section) -> Drawn:
                     if variant == "last tokens":
                         axes.axhline(scores["value"].item(), color=GREY, linestyle="-.")
                     else:
+                        for counted in set(scores["reference"].dropna()):
+                            axes.axhline(counted, **_COUNTING)
                         control: dict = {"linestyle": _CONTROLS.get(variant), "markersize": 0}
                         curve(
                             axes, scores, "level", **own | (control if variant in _CONTROLS else {})
@@ -75,6 +80,14 @@ def probes(section: Section) -> Drawn:
             if length:
                 masses = rows[rows["metric"] == "true_concept_mass"]
                 curve(column[2], masses, "n_examples", **own)
+                controls = rows[rows["metric"] == "control_mass"]
+                control_looks = {
+                    "untrained": {"color": own["color"], "linestyle": _CONTROLS["untrained"]},
+                    "last tokens": {"color": GREY, "linestyle": "-."},
+                    "pair counts": _COUNTING,
+                }
+                for variant, points in controls.groupby("variant"):
+                    curve(column[2], points, "n_examples", **control_looks[variant])
                 style.examples_axis(column[2], masses["n_examples"].tolist())
                 column[2].set(xlabel="Examples", ylim=(0, 1.03))
     grid[0, 0].set_ylabel("R² of the posterior\nover concepts")
@@ -84,10 +97,21 @@ def probes(section: Section) -> Drawn:
         grid[2, 1].set_ylabel("Decoded mass on\nthe true concept")
         grid[2, 1].tick_params(labelleft=True)
     marks = [key(name, linestyle=line) for name, line in _CONTROLS.items()]
-    legend(figure, section, list(drawn), *marks, key("last 3 tokens alone", linestyle="-."))
+    marks.append(key("last 3 tokens alone", linestyle="-."))
+    counting_note = ""
+    if any(
+        rows.query("variant == 'model'")["reference"].notna().any() for rows, *_ in drawn.values()
+    ):
+        marks.append(key("counts of pairs alone", **_COUNTING))
+        counting_note = (
+            "A probe on counts of tokens and adjacent pairs does the inference by itself, so a "
+            "model shows no more than counting unless it beats that line. "
+        )
+    legend(figure, section, list(drawn), *marks)
     return figure, (
         "Linear probes from each layer to what bayes believes, scored on held-out sequences, "
         "beside their controls. "
+        + counting_note
         + "The last row decodes each model's best layer at the queries. " * bool(lengths)
         + "Bands are 95% intervals over sequences, for one training seed."
     )

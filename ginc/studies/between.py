@@ -15,6 +15,24 @@ from ginc.evaluation.scorer import Scored
 from ginc.studies.resampling import Bootstrap
 from ginc.studies.trials import Rows
 
+MAX_DETOUR = 2.0
+"""Above this a predictor is not between the ends. One further from both than they are from each
+other always is above it."""
+
+
+def detour(to_first: np.ndarray, to_second: np.ndarray, span: float) -> np.ndarray:
+    """Measure how much longer the way between two ends is if it leads through a predictor.
+
+    Args:
+        to_first: (...), the predictor's mean total variation from the first end.
+        to_second: (...), the same from the second.
+        span: That between the ends.
+
+    Returns:
+        (...): the ratio of the two ways, which is 1 for any blend of the ends and never less.
+    """
+    return (to_first + to_second) / span
+
 
 def along_training(
     subject: Scored,
@@ -25,7 +43,11 @@ def along_training(
     references: Callable[[Prompts], Mapping[str, Predictor]],
     ends: tuple[str, str] | None,
 ) -> Rows:
-    """Accuracy and distances, over the queries of the later half of each prompt."""
+    """Accuracy and distances, over the queries of the later half of each prompt.
+
+    Any predictor gets a place between the `ends`, even one that resembles neither. The `reference`
+    of a place is therefore that of a uniform predictor, and `detour` says when to trust it.
+    """
     if isinstance(subject, str):
         raise GincError("this study places a model between exact predictors, so it takes no name")
     length, most = config.study.example_length, max(config.study.n_examples)
@@ -58,10 +80,16 @@ def along_training(
     predictors = references(prompts)
     known = {name: answer(predictor) for name, predictor in predictors.items()}
     span = distance(*(known[name][0] for name in ends)) if ends else np.zeros(1)
+    uniform = np.full(world.vocab_size, 1 / world.vocab_size)
 
     def assumed(*names: str) -> dict[str, Any]:
         details = (predictors[name].details for name in names)
         return {key: value for each in details for key, value in each.items() if value}
+
+    def place(guess: np.ndarray) -> np.ndarray:
+        assert ends
+        to_first, to_second = (distance(known[name][0], guess) for name in ends)
+        return (1 + (to_first - to_second) / span) / 2
 
     def rows(columns: Mapping[str, Any], guess: np.ndarray, accuracy: np.ndarray) -> Rows:
         yield row(columns, "accuracy", accuracy)
@@ -69,8 +97,8 @@ def along_training(
         for name in sorted(known.keys() - {columns["predictor"]}):
             yield row({**assumed(name), **columns}, f"distance_to_{name}", distances[name])
         if ends and span.min() > 1e-9:
-            place = (1 + (distances[ends[0]] - distances[ends[1]]) / span) / 2
-            yield row({**assumed(*ends), **columns}, f"{ends[1]}_share", place)
+            cells = {**assumed(*ends), **columns, "reference": place(uniform)[0]}
+            yield row(cells, f"{ends[1]}_share", place(guess))
 
     for name in known:
         yield from rows({"predictor": name, **assumed(name)}, *known[name])

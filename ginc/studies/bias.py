@@ -40,10 +40,17 @@ def _measure(
         return None
     mean, repeats, times = trials.bootstrap.mean, _repeats(plain), _repeats(uneven).sum(axis=0)
     is_majority = (times > 1) & (times < uneven.shown.n_examples)
+    # A liking for both ends cancels in recency_bias, so each end is also set against the middle.
+    ends = {}
+    if len(repeats) > 2:  # a user's method may leave no middle
+        middle = mean(repeats[1:-1].mean(axis=0))
+        ends["first_place_bias"] = mean(repeats[0]) - middle
+        ends["last_place_bias"] = mean(repeats[-1]) - middle
     return plain, {
         "accuracy": trials.accuracy(plain),
         "majority_bias": mean(is_majority) - mean(times == 1),
         "recency_bias": mean(repeats[-1]) - mean(repeats[0]),
+        **ends,
         "common_token_bias": mean(np.isin(plain.answers, common))
         - mean(np.isin(trials.labels, common)),
     }

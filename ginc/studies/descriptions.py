@@ -46,15 +46,29 @@ def study(subject: Scored, world: World, config: Config) -> Rows:
                     yield from trials.rows(columns, {"accuracy": found}, baseline)
                     curves.setdefault(name, []).append(found)
                     if (name, count) == ("right", 0):
-                        worth = examples_worth(counts, np.array(curves["none"]), found)
-                        low, high = np.quantile(worth[1:], [0.025, 0.975], method="nearest")
-                        cells = {
-                            "value": worth[0],
-                            "ci_low": low,
-                            "ci_high": high,
-                            "n": len(concepts),
-                        }
-                        yield columns | {"metric": "examples_worth"} | cells
+                        worth = _worth_cells(trials, counts, np.array(curves["none"]), found)
+                        yield columns | {"metric": "examples_worth"} | worth
+
+
+def _worth_cells(
+    trials: Trials, counts: list[int], curves: np.ndarray, targets: np.ndarray
+) -> dict[str, float]:
+    """Give the worth of a name with its interval, or NaN unless examples are shown to help.
+
+    Against a flat curve, the smallest gain from a name would be worth endless examples.
+
+    Args:
+        trials: The prompts that the accuracies were measured on.
+        counts: The numbers of examples, from 0.
+        curves: (count, resample), accuracy with no description.
+        targets: (resample,), accuracy with the right description and no examples.
+    """
+    examples_gain = trials.bootstrap.cells(curves[1:].mean(axis=0) - curves[0])
+    if not examples_gain["ci_low"] > 0:
+        return {"value": np.nan, "n": examples_gain["n"]}
+    worth = examples_worth(counts, curves, targets)
+    low, high = np.quantile(worth[1:], [0.025, 0.975], method="nearest")
+    return {"value": worth[0], "ci_low": low, "ci_high": high, "n": examples_gain["n"]}
 
 
 def examples_worth(counts: list[int], curves: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Is it better at what pretraining showed more often? After Razeghi et al. (arXiv 2202.07206)."""
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import softmax
 from scipy.stats import rankdata
 
 from ginc.config.schema import Config
@@ -8,9 +10,11 @@ from ginc.data.world import World
 from ginc.errors import GincError
 from ginc.evaluation.scorer import Scored
 from ginc.prompting import chain
-from ginc.studies.trials import Rows, Trials
+from ginc.studies.trials import Outcome, Rows, Trials
 
 _BINS, _TOKENS_AT_ONCE = 10, 2**22
+_LOG_TEMPERATURES = (-12.0, 12.0)
+_LEAST_LOG_PROBABILITY = -30.0  # so that enough noise can bring up any token
 
 
 def check_world(pretraining: World) -> None:
@@ -31,26 +35,82 @@ def study(subject: Scored, world: World, config: Config) -> Rows:
             "label": of_tokens[trials.labels],
         }
     for count in (0, config.study.n_shown):
-        outcomes = {each.name: trials.run(each, chain(), count) for each in trials.readers}
-        for name, share in shares.items():
-            # By the middle rank, so that equal shares fall in one bin.
-            bins = (_BINS * (rankdata(share.round(12)) - 1) // share.size).reshape(share.shape)
-            masks, gaps = [bins == each for each in np.unique(bins)], {}
-            for predictor, outcome in outcomes.items():
-                assert outcome
-                found = [
-                    trials.bootstrap.mean(outcome.answers == trials.labels, each) for each in masks
-                ]
-                for mask, accuracy in zip(masks, found, strict=True):
-                    columns = outcome.columns | {"variant": name, "level": share[mask].mean()}
-                    yield from trials.rows(columns, {"accuracy": accuracy}, among=mask)
-                gaps[predictor] = (
-                    outcome.columns | {"variant": name},
-                    {"accuracy_gap": found[-1] - found[0]},
-                )
-            for predictor, (columns, gap) in gaps.items() if len(masks) > 1 else ():
-                exact = None if predictor == "bayes" else gaps["bayes"][1]
-                yield from trials.rows(columns, gap, exact, "excess")
+        outcomes = {}
+        for reader in trials.readers:
+            outcome = trials.run(reader, chain(), count)
+            assert outcome
+            outcomes[reader.name] = outcome
+        subject_outcome = outcomes[trials.readers[0].name]
+        accuracy = np.mean(subject_outcome.answers == trials.labels)
+        noisy = noisy_accuracy(outcomes["bayes"].scores, trials.labels, accuracy)
+        for variant, share in shares.items():
+            yield from _by_share(trials, outcomes, noisy, variant, share)
+
+
+def _by_share(
+    trials: Trials, outcomes: dict[str, Outcome], noisy: np.ndarray, variant: str, share: np.ndarray
+) -> Rows:
+    """Give each predictor's accuracy in bins of frequency, and the gap between the outer bins.
+
+    Args:
+        trials: The queries. Its first reader is the subject.
+        outcomes: Each predictor's answers, by its name.
+        noisy: (prompt, query), the accuracy of `bayes` with as many errors as the subject makes.
+        variant: What was counted in pretraining.
+        share: (prompt, query), its share there.
+    """
+    # By the middle rank, so that equal shares fall in one bin.
+    bins = (_BINS * (rankdata(share.round(12)) - 1) // share.size).reshape(share.shape)
+    masks, mean = [bins == index for index in np.unique(bins)], trials.bootstrap.mean
+
+    def gap(is_right: np.ndarray) -> np.ndarray:
+        return mean(is_right, masks[-1]) - mean(is_right, masks[0])
+
+    exact_gap = {"accuracy_gap": gap(outcomes["bayes"].answers == trials.labels)}
+    for predictor, outcome in outcomes.items():
+        is_right, columns = outcome.answers == trials.labels, outcome.columns | {"variant": variant}
+        is_model = predictor == trials.readers[0].name and predictor != "bayes"
+        for mask in masks:
+            accuracies = {"accuracy": mean(is_right, mask)}
+            if is_model:
+                accuracies["noisy_bayes_accuracy"] = mean(noisy, mask)
+            yield from trials.rows(columns | {"level": share[mask].mean()}, accuracies, among=mask)
+        if len(masks) == 1:
+            continue
+        baseline = None if predictor == "bayes" else exact_gap
+        yield from trials.rows(columns, {"accuracy_gap": gap(is_right)}, baseline, "excess")
+        if is_model:
+            beyond_noise = {"accuracy_gap_over_noise": gap(is_right) - gap(noisy)}
+            yield from trials.rows(columns | {"reference": gap(noisy)[0]}, beyond_noise)
+
+
+def noisy_accuracy(scores: np.ndarray, labels: np.ndarray, target: float) -> np.ndarray:
+    """Score a predictor after adding noise to its logits, enough to bring it down to `target`.
+
+    `bayes` is right on nearly every query, so its gap cannot show that some bins hold more near
+    ties than others. Noise knows nothing of frequency, and fails on just those. Under Gumbel
+    noise of scale T a token wins with probability softmax(scores / T), so nothing is sampled.
+
+    Args:
+        scores: (prompt, query, token), log-probabilities.
+        labels: (prompt, query).
+        target: The mean accuracy to match. If no noise gives it, the nearer extreme is taken.
+
+    Returns:
+        (prompt, query): the chance that the noisy predictor is right.
+    """
+    scores = np.maximum(scores, _LEAST_LOG_PROBABILITY)
+
+    def accuracy(log_temperature: float) -> np.ndarray:
+        wins = softmax(scores / np.exp(log_temperature), axis=2)
+        return np.take_along_axis(wins, labels[..., None], axis=2)[..., 0]
+
+    coldest, hottest = _LOG_TEMPERATURES
+    if accuracy(coldest).mean() <= target:
+        return accuracy(coldest)
+    if accuracy(hottest).mean() >= target:
+        return accuracy(hottest)
+    return accuracy(brentq(lambda at: accuracy(at).mean() - target, coldest, hottest, xtol=1e-4))
 
 
 def _shares(subject: Scored, world: World) -> tuple[np.ndarray, np.ndarray]:

@@ -66,6 +66,11 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
             for n, mark, estimate in zip(counts, marks, metrics.estimates(mass), strict=True):
                 cells = {"metric": "true_concept_mass", "n_examples": n, "beyond_context": mark}
                 yield own | where | cells | estimate
+        for control in probes.controls:
+            mass = metrics.concentration(probes.posterior(control), held_out)["true_concept_mass"]
+            for n, estimate in zip(counts, metrics.estimates(mass), strict=True):
+                cells = {"metric": "control_mass", "variant": control, "n_examples": n}
+                yield labels | where | cells | estimate
     yield from (labels | row for row in _by_step(windows, world, config, count // 2))
 
 
@@ -134,6 +139,7 @@ class _Probes:
                 "shuffled targets": layers,
                 "untrained": _activations(untrained, batch, positions) if untrained else [],
                 "last tokens": [_last_tokens(batch.tokens, positions)],
+                "pair counts": [_pair_counts(batch.tokens, positions)],
             }
         posterior = bayes.infer(batch, positions)[1]
         beliefs = partial(
@@ -152,10 +158,13 @@ class _Probes:
         targets = {"concept": posterior, "state": states}
         self.exact = {name: target[half:] for name, target in targets.items()}
         self.decoded: dict[str, np.ndarray] = {}
+        self.controls: dict[str, np.ndarray] = {}
+        """The posterior as decoded from the best layer of each control."""
         self.best: dict[str, dict[str, float]] = {}
         self.rows: list[dict[str, Any]] = []
         both = np.concatenate(list(targets.values()), axis=2)[:half]
-        best = dict.fromkeys(targets, -np.inf)
+        best_fits: dict[tuple[str, str], float] = {}
+        counting_scores = {}
         columns = {"concept": slice(bayes.n_concepts), "state": slice(bayes.n_concepts, None)}
         for variant, stack in features.items():
             # Each sequence gets the targets of its neighbour, so positions stay as they are.
@@ -164,16 +173,28 @@ class _Probes:
                 decoded, fits = _ridge(layer[:half], taught, layer[half:])
                 for name, own in columns.items():
                     score = _r_squared(decoded[..., own], self.exact[name], both[..., own])
-                    if variant == "model" and fits[own].sum() > best[name]:  # on the fitted half
-                        best[name], self.decoded[name] = fits[own].sum(), decoded[..., own]
-                        self.best[name] = score
-                    level = 0 if variant == "last tokens" else depth
-                    cells = {"metric": f"{name}_r_squared", "variant": variant, "level": level}
-                    self.rows.append(cells | score)
+                    fit = fits[own].sum()  # on the fitted half
+                    if fit > best_fits.get((variant, name), -np.inf):
+                        best_fits[variant, name] = fit
+                        if variant == "model":
+                            self.decoded[name], self.best[name] = decoded[..., own], score
+                        elif name == "concept" and variant != "shuffled targets":
+                            self.controls[variant] = decoded[..., own]
+                    metric = f"{name}_r_squared"
+                    if variant == "pair counts":
+                        counting_scores[metric] = score["value"]
+                    else:
+                        level = 0 if variant == "last tokens" else depth
+                        cells = {"metric": metric, "variant": variant, "level": level}
+                        self.rows.append(cells | score)
+        for row in self.rows:
+            if row["variant"] == "model":
+                row["reference"] = counting_scores.get(row["metric"], np.nan)
 
-    def posterior(self) -> np.ndarray:
-        """The decoded one, made a distribution."""
-        decoded = np.maximum(self.decoded["concept"], 1e-12)
+    def posterior(self, control: str | None = None) -> np.ndarray:
+        """The one decoded from the model, or from a control, made a distribution."""
+        decoded = self.decoded["concept"] if control is None else self.controls[control]
+        decoded = np.maximum(decoded, 1e-12)
         return decoded / decoded.sum(axis=-1, keepdims=True)
 
     def geometry(self) -> Iterator[dict[str, Any]]:
@@ -216,6 +237,32 @@ def _last_tokens(tokens: np.ndarray, positions: np.ndarray) -> np.ndarray:
     kinds, counts = np.unique(codes, return_counts=True)
     kept = kinds[np.argsort(-counts, kind="stable")[:_MOST_TOKEN_FEATURES]]
     return (codes[..., None] == kept).any(axis=2)
+
+
+def _pair_counts(tokens: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Count the commonest tokens and adjacent pairs in all that has been read.
+
+    The evidence for a concept is nearly linear in these counts. A network that only keeps them,
+    and has learned nothing of the concepts, would let a probe do the inference for it.
+
+    Args:
+        tokens: (sequence, position).
+        positions: After which tokens to take the counts.
+
+    Returns:
+        (sequence, position, feature), scaled to length 1 so that one probe fits all positions.
+    """
+    base = tokens.max() + 1
+    pairs = (tokens[:, :-1] + 1) * base + tokens[:, 1:]  # above every single token
+    kinds, totals = np.unique(np.c_[tokens, pairs], return_counts=True)
+    kept = np.sort(kinds[np.argsort(-totals, kind="stable")[:_MOST_TOKEN_FEATURES]])
+    counts = np.zeros((len(tokens), len(positions), len(kept)))
+    for index, position in enumerate(positions):
+        codes = np.c_[tokens[:, : position + 1], pairs[:, :position]]
+        sequences, places = np.nonzero(np.isin(codes, kept))
+        features = np.searchsorted(kept, codes[sequences, places])
+        np.add.at(counts[:, index], (sequences, features), 1)
+    return counts / np.maximum(np.linalg.norm(counts, axis=2, keepdims=True), 1)
 
 
 def _ridge(

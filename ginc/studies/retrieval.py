@@ -17,9 +17,11 @@ METHODS = {
     "direct question": transforms.no_examples,
     "sorted by output": orderers.by_output,
     "inputs reordered": transforms.reorder_inputs,
+    "anonymised, shuffled": chain(transforms.anonymise_inputs, transforms.shuffle_outputs),
 }
 LEARNERS = {
-    each.__name__: each for each in (learners.majority, learners.ridge, learners.random_forest)
+    each.__name__: each
+    for each in (learners.majority, learners.ridge, learners.random_forest, learners.uniform)
 }
 _MOST_WIDTHS, _FOREST_ONE_IN = 4, 4
 _NO_ERROR = 1e-12
@@ -41,6 +43,11 @@ def study(subject: Scored, world: World, config: Config, methods: Methods | None
                     if name == "anonymised":
                         ratios = knowledge_effect(errors["named"], errors[name])
                         found["knowledge_effect_ratio"] = 100 * trials.bootstrap.median(ratios)
+                    if name == "anonymised, shuffled":
+                        # The ratio is 0 for a pure learner, and also for one that does nothing.
+                        # Shuffling keeps every token, so only the pairing can make a difference.
+                        removed = errors[name] - errors["anonymised"]
+                        found["learning_gain"] = trials.bootstrap.mean(removed)
                     yield from trials.rows(
                         outcome.columns | where | {"variant": name}, found, named
                     )
