@@ -1,4 +1,5 @@
-# An LSTM that beats the paper's in under 10 minutes on 2 cores, on the paper's world and corpus.
+# An LSTM as accurate as the paper's or better, in under 10 minutes on 2 cores, on its world
+# and corpus. Most of that accuracy needs no examples.
 # Chosen on train.seed 100 and prompts.seed 100; docs/paper.md reports other seeds.
 extends: paper-small
 model:

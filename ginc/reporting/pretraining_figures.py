@@ -17,11 +17,11 @@ from ginc.studies.between import MAX_DETOUR, detour
 _MARKERS = "os^vD<>Ph*"
 _LAST_ROW = 2**40  # a step after any real one
 _DISTANCES = (
-    "A place is 0 at the first and 1 at the second, by total variation at the queries. A grey dot "
+    "A place is 0 at the first and 1 at the second, by total variation at the queries. A pale dot "
     "is a place that says little, because the model is far from both: its distances to them add "
     f"up to over {MAX_DETOUR:g} times the distance between them."
 )
-_FAR: dict[str, Any] = {"color": "0.7", "marker": ".", "linestyle": "none"}
+_FAR: dict[str, Any] = {"alpha": 0.35, "marker": ".", "linestyle": "none"}
 _GENERALISATION_ENDS = ("memorising", "generalising")
 _ONE_SEED = "Bands are 95% intervals over prompts, for one training seed."
 
@@ -134,7 +134,7 @@ def _places_by_step(
         )
         near, far = rows.copy(), rows[rows["is_far"]]
         near.loc[rows["is_far"], ["value", "ci_low", "ci_high"]] = np.nan
-        axes.plot(far["step"].to_numpy(float), far["value"], **_FAR)
+        axes.plot(far["step"].to_numpy(float), far["value"], color=case.look["color"], **_FAR)
         curve(axes, near, "step", **case.look)
     axes.set(xlabel="Training step", ylim=(-0.02, 1.03))
     style.log_axis(axes, "x")

@@ -46,7 +46,8 @@ def along_training(
     """Accuracy and distances, over the queries of the later half of each prompt.
 
     Any predictor gets a place between the `ends`, even one that resembles neither. The `reference`
-    of a place is therefore that of a uniform predictor, and `detour` says when to trust it.
+    of a place is therefore that of a uniform predictor, and `detour` of its distances says when to
+    trust it.
     """
     if isinstance(subject, str):
         raise GincError("this study places a model between exact predictors, so it takes no name")
