@@ -8,6 +8,7 @@ from test_methods import Planted
 
 import ginc
 from ginc.evaluation.baselines import Unigram
+from ginc.evaluation.methods import study_needs_renewing
 from ginc.evaluation.predictor import Batch
 from ginc.reporting.pretraining_figures import places
 from ginc.studies.recognition import copying_accuracy
@@ -52,6 +53,26 @@ def measure(study, predictor, *settings, world=WORLD):
 
 def holds_zero(rows):
     return bool(((rows["ci_low"] <= 0) & (rows["ci_high"] >= 0)).all())
+
+
+@pytest.mark.parametrize(
+    ("study", "control"),
+    [
+        ("bias", "last_place_bias"),
+        ("frequency", "noisy_bayes_accuracy"),
+        ("probes", "control_mass"),
+        ("retrieval", "learning_gain"),
+    ],
+)
+def test_a_stored_study_is_done_again_only_if_it_lacks_its_control(study, control):
+    class Layered(Rule):
+        def activations(self, batch, positions):
+            return [np.exp(self.predict(batch, positions))]
+
+    few = ["study.n_prompts=8", "prompts.n_prompts=20", "prompts.example_lengths=3"]
+    table = ginc.study(study, Layered(WORLD), SMALL, few, "prompts.n_examples=0,2")
+    assert not study_needs_renewing(study, table)
+    assert study_needs_renewing(study, table[table["metric"] != control])
 
 
 def test_copying_is_scored_on_a_known_prompt():

@@ -35,18 +35,21 @@ def test_old_rows_stay_marked_until_their_command_makes_them_again(folder):
     assert old["value"].tolist() == stored["value"].tolist() and old["out_of_date"].all()
     assert before.query(MASS)["out_of_date"].all() and set(old["method_version"]) == {1}
     assert not before.query("metric == 'accuracy' or condition == 'format'")["out_of_date"].any()
+    recognition = before.query("condition == 'recognition' and out_of_date")
+    assert set(recognition["metric"]) == {"covered_chance"}
     assert "are out of date" in page(folder) and "Is lstm Bayesian?" not in page(folder)
 
     new = ginc.study("bayes", folder)
     assert set(new["method_version"]) == {2} and "calibration_error" in set(new["metric"])
     assert not new["out_of_date"].any() and "Is lstm Bayesian?" in page(folder)
-    assert "changed: the positions study" in page(folder)
+    assert "changed: the positions study, the recognition study" in page(folder)
     for kept in ("1/studies/bayes.csv", "2/studies/bayes.method-1.csv"):
         pd.testing.assert_frame_equal(pd.read_csv(folder / "evaluations" / kept), stored)
 
     after = ginc.eval(folder)
     assert not after["out_of_date"].any() and "out of date" not in page(folder)
     assert set(after["condition"]) == set(before["condition"]) and "regret" in set(after["metric"])
+    assert "covered_accuracy_excess" in set(after["metric"])
     assert set(after.query(MASS)["step"]) == set(before.query(MASS)["step"]) == {0, 1, 4}
     assert sorted(path.name for path in (folder / "evaluations").iterdir()) == ["1", "2"]
 

@@ -127,7 +127,9 @@ def test_all_settings_together_train_and_draw_their_figures(tmp_path):
 
 def test_results_name_the_approximation_that_they_rest_on(tmp_path):
     fresh = ["corpus.fresh_concepts=true", "eval.n_pool_concepts=8", "study.n_pool_concepts=8"]
-    records, _ = gather([run_here(tmp_path, fresh, "report.studies=generalisation,positions").folder])
+    records, _ = gather(
+        [run_here(tmp_path, fresh, "report.studies=generalisation,positions").folder]
+    )
     assert STUDY_FIGURES["generalisation"](sections(records))  # with no ends, and so no place
     rows = records[0].results
     rests = (rows["predictor"] == "bayes") | rows["metric"].str.contains("to_bayes|to_generalising")

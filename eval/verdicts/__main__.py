@@ -1,6 +1,6 @@
 """Put predictors whose way of updating is known through the `bayes` study and the read-out.
 
-python eval/verdicts [table] [false-alarms] [slopes] [mass]
+python eval/verdicts [table] [other-worlds] [false-alarms] [slopes] [mass]
 
 It prints the tables and figures of docs/planted.md. `table` also exits with 1 if a row is wrong.
 """
@@ -51,6 +51,20 @@ def cells(rows):
     for test, verdict in verdicts(rows).items():
         has_value = test in SPECIFIC and verdict != "not identifiable"
         yield SIGNS.get(verdict, "") + (f" {values[TESTS[test][0]]:z.2f}" if has_value else "")
+
+
+def other_worlds(count=8):
+    """The table's predictors in further worlds. Only the rows that go wrong are printed."""
+    n_rows = n_wrong = 0
+    for index in range(count):
+        kind, seed = KINDS[index % 2], 4 * FIRST_SEED + index
+        for name, case in cases(world_of(kind, seed)).items():
+            rows = study(case.predictor, N_PROMPTS, seed)
+            n_rows += 1
+            if not is_judged_rightly(case, rows):
+                n_wrong += 1
+                print(f"| {kind} {seed} | {name} | {' | '.join(cells(rows))} |", flush=True)
+    print(f"{n_wrong} of {n_rows} rows in {count} other worlds were judged wrongly")
 
 
 def wrong_worlds(count, first_seed):
@@ -116,7 +130,13 @@ def mass(count=20):
     )
 
 
-PARTS = {"table": table, "false-alarms": false_alarms, "slopes": slopes, "mass": mass}
+PARTS = {
+    "table": table,
+    "other-worlds": other_worlds,
+    "false-alarms": false_alarms,
+    "slopes": slopes,
+    "mass": mass,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -18,6 +18,15 @@ READ_OUT_METRICS = (
 )
 STUDIES = {"bayes": 2, "convergence": 2}
 """Of all the rows of a study, if it is past the first."""
+METRICS = {"covered_chance": 2, "examples_worth": 2}
+"""Of one metric, in a study whose other rows still hold."""
+_ADDED_BESIDE = {
+    ("bias", "recency_bias"): "last_place_bias",
+    ("frequency", "accuracy"): "noisy_bayes_accuracy",
+    ("probes", "true_concept_mass"): "control_mass",
+    ("retrieval", "knowledge_effect_ratio"): "learning_gain",
+}
+"""The control that a study gives beside one of its metrics, and that a stored table may lack."""
 
 
 def current(results: pd.DataFrame) -> np.ndarray:
@@ -26,7 +35,8 @@ def current(results: pd.DataFrame) -> np.ndarray:
     is_read = results["condition"].isin(["gold", "positions"])
     is_read_out = is_model & is_read & results["metric"].isin(READ_OUT_METRICS)
     of_study = results["condition"].map(STUDIES).fillna(FIRST)
-    return np.where(is_read_out, READ_OUT, of_study).astype(int)
+    of_metric = results["metric"].map(METRICS).fillna(of_study)
+    return np.where(is_read_out, READ_OUT, of_metric).astype(int)
 
 
 def is_out_of_date(results: pd.DataFrame) -> np.ndarray:
@@ -34,7 +44,18 @@ def is_out_of_date(results: pd.DataFrame) -> np.ndarray:
     return results["method_version"].to_numpy(int) != current(results)
 
 
-def lacks_a_metric(evaluation: pd.DataFrame) -> bool:
-    """Whether today's evaluation would have more rows. Each `cross_entropy` has a `regret`."""
-    names = set(evaluation["metric"])
-    return "cross_entropy" in names and "regret" not in names
+def evaluation_needs_renewing(stored: pd.DataFrame) -> bool:
+    """Whether a stored evaluation has rows that are out of date, or lacks `regret`."""
+    names = set(stored["metric"])
+    lacks_regret = "cross_entropy" in names and "regret" not in names
+    return lacks_regret or bool(is_out_of_date(stored).any())
+
+
+def study_needs_renewing(name: str, stored: pd.DataFrame) -> bool:
+    """Whether the stored table of the study `name` has rows out of date, or lacks a control."""
+    names = set(stored["metric"])
+    lacks_a_control = any(
+        study == name and metric in names and control not in names
+        for (study, metric), control in _ADDED_BESIDE.items()
+    )
+    return lacks_a_control or bool(is_out_of_date(stored).any())

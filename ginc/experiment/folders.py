@@ -103,8 +103,7 @@ class Run:
         latest = self.latest_evaluation()
         if latest is None or not self.is_evaluated_as(config):
             return True
-        stored = read_results(latest / "results.csv")
-        return bool(methods.is_out_of_date(stored).any()) or methods.lacks_a_metric(stored)
+        return methods.evaluation_needs_renewing(read_results(latest / "results.csv"))
 
     def add_evaluation(
         self, config: Config, table: "pd.DataFrame", log: "pd.DataFrame | None" = None
@@ -145,12 +144,14 @@ class Run:
 
     def out_of_date_studies(self, names: Iterable[str] = STUDIES) -> list[str]:
         """Those of `names` that the latest evaluation holds, by a method that has since changed."""
-        from ginc.evaluation.methods import is_out_of_date
+        from ginc.evaluation.methods import study_needs_renewing
         from ginc.evaluation.results import read_results
 
         stored = [name for name in names if self.study_file(name).exists()]
         return [
-            name for name in stored if is_out_of_date(read_results(self.study_file(name))).any()
+            name
+            for name in stored
+            if study_needs_renewing(name, read_results(self.study_file(name)))
         ]
 
     def missing_studies(self, config: Config) -> list[str]:
