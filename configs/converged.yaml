@@ -5,8 +5,5 @@ prompts:
 train:
   targets: exact
   steps: 6000
-  compile: null
-model:
-  n_layers: null
 report:
   studies: [bayes, convergence]

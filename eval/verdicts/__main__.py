@@ -10,7 +10,7 @@ import sys
 
 import numpy as np
 from cases import SPECIFIC, cases, is_judged_rightly, study, verdicts
-from plants import LastTokens, Rule, randomly_wrong
+from plants import LastTokens, Rule, randomly_wrong, shrunk, smoothed
 from worlds import world_of
 
 import ginc
@@ -113,6 +113,15 @@ def masses(predictor, seed, example_length):
 
 
 def mass(count=20):
+    """The real mass with 16 examples, the reported one and the largest error; then many worlds."""
+    world = world_of("quickstart", 1111)
+    for change, share in ((smoothed, 0.19), *((shrunk, share) for share in (0.05, 0.2, 0.6, 0.8))):
+        reported, real = masses(Rule(world, hmms=change(world, share)), FIRST_SEED, 5)
+        print(
+            f"| {change.__name__} {share:.0%} | {real[-1]:.3f} | {reported[-1]:.3f} "
+            f"| {np.abs(reported - real).max():.3f} |"
+        )
+
     errors, rises = [], []
     for index in range(count):
         seed = 3 * FIRST_SEED + index
