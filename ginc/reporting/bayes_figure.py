@@ -16,6 +16,7 @@ from ginc.reporting.verdicts import finding, overall, percent
 from ginc.studies.bayes.curves import N_FITTED
 
 PART_COLOURS = {"wrong_world": "#56B4E9", "wrong_rule": "#CC79A7", "unexplained": GREY}
+_LEAST_BLOCKS = 10  # a bin that fewer blocks reach rests on a handful of tokens
 _LAWS = {"bayesian": "-", "power": "--", "logistic": ":"}
 _PANELS = {
     "evidence": ("Log odds by Bayes' rule", "Log odds read out"),
@@ -112,7 +113,7 @@ def _on_documents(panels: dict[str, Axes], rows: pd.DataFrame, own: dict[str, An
         return rows[rows["metric"] == metric]
 
     gaps = of("confidence_error").assign(x=of("confidence")["value"].to_numpy())
-    curve(panels["calibration"], gaps[gaps["n"] > 1], "x", **own)
+    curve(panels["calibration"], gaps[gaps["n"] >= _LEAST_BLOCKS], "x", **own)
     prior = of("prior_mass")
     curve(panels["prior"], prior[prior["verdict"] != "not identifiable"], "level", **own)
     if overall(rows, "evidence") != "not identifiable":
@@ -122,7 +123,7 @@ def _on_documents(panels: dict[str, Axes], rows: pd.DataFrame, own: dict[str, An
 
 
 def _log_odds(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows[rows["n"] > 1]
+    rows = rows[rows["n"] >= _LEAST_BLOCKS]
     shares = rows[["value", "ci_low", "ci_high"]].clip(1e-3, 1 - 1e-3)
     return rows.assign(x=logit(rows["reference"].fillna(rows["value"])), **logit(shares))
 
