@@ -60,7 +60,7 @@ def holds_zero(rows):
     [
         ("bias", "last_place_bias"),
         ("frequency", "noisy_bayes_accuracy"),
-        ("probes", "control_mass"),
+        ("probes", "pair counts"),
         ("retrieval", "learning_gain"),
     ],
 )
@@ -72,7 +72,7 @@ def test_a_stored_study_is_done_again_only_if_it_lacks_its_control(study, contro
     few = ["study.n_prompts=8", "prompts.n_prompts=20", "prompts.example_lengths=3"]
     table = ginc.study(study, Layered(WORLD), SMALL, few, "prompts.n_examples=0,2")
     assert not study_needs_renewing(study, table)
-    assert study_needs_renewing(study, table[table["metric"] != control])
+    assert study_needs_renewing(study, table.query("metric != @control and variant != @control"))
 
 
 def test_copying_is_scored_on_a_known_prompt():
@@ -165,6 +165,19 @@ def test_errors_that_are_blind_to_frequency_do_not_pass_for_a_frequency_effect()
     assert holds_zero(rows.loc["accuracy_gap_over_noise"])
 
 
+def test_errors_on_any_query_alike_do_not_pass_for_a_frequency_effect():
+    class Slipping(Rule):
+        def predict(self, batch, positions):
+            exact, random = super().predict(batch, positions), np.random.default_rng(0)
+            slips = random.random((*exact.shape[:2], 1)) < 0.3
+            return np.where(slips, log_softmax(random.gumbel(size=exact.shape), axis=2), exact)
+
+    rows = measure("frequency", Slipping(WORLD), "study.n_prompts=800").query("n_examples == 4")
+    noisy = rows.loc["noisy_bayes_accuracy"].groupby("variant")["value"]
+    assert (noisy.last() - noisy.first()).abs().max() > 0.1  # near ties alone would mislead
+    assert holds_zero(rows.loc["accuracy_gap_over_noise"])
+
+
 def test_knowing_only_the_common_concept_is_a_frequency_effect_beyond_noise():
     planted = Rule(WORLD, [1, 1e-300, 1e-300])
     planted.pretraining = WORLD.with_prior([6, 3, 1])
@@ -197,7 +210,7 @@ def test_counting_pairs_does_not_pass_for_holding_a_posterior():
     scores = table.query("metric == 'concept_r_squared' and example_length == 3")
     scores = scores.set_index("variant")
     assert scores["ci_low"]["model"] > scores["ci_high"]["last tokens"]
-    assert scores["ci_low"]["model"] < scores["reference"]["model"]
+    assert scores["ci_low"]["model"] < scores["ci_high"]["pair counts"]
     mass = table.query("metric == 'true_concept_mass'").set_index("n_examples")
     control = table.query("metric == 'control_mass' and variant == 'pair counts'")
     control = control.set_index("n_examples")

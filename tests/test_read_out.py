@@ -155,12 +155,13 @@ def test_probes_find_a_planted_layer_and_the_controls_do_not():
         "probes", Knowing(world), "prompts.n_prompts=200", "prompts.example_lengths=3"
     )
     scores = table[table["metric"].str.endswith("r_squared")]
-    assert len(scores) == 2 * 2 * 5
+    assert len(scores) == 2 * 2 * 6
     for row in scores.itertuples():
         if (row.variant, row.level) == ("model", 2):
             assert row.value > 0.999
         else:
-            assert 0.05 < row.value < 0.97 if row.variant == "last tokens" else row.value < 0.1
+            is_of_tokens = row.variant in ("last tokens", "pair counts")
+            assert 0.05 < row.value < 0.97 if is_of_tokens else row.value < 0.1
     masses = table.query("metric == 'true_concept_mass'").pivot(
         index="n_examples", columns="predictor", values="value"
     )

@@ -23,10 +23,10 @@ METRICS = {"covered_chance": 2, "examples_worth": 2}
 _ADDED_BESIDE = {
     ("bias", "recency_bias"): "last_place_bias",
     ("frequency", "accuracy"): "noisy_bayes_accuracy",
-    ("probes", "true_concept_mass"): "control_mass",
+    ("probes", "concept_r_squared"): "pair counts",
     ("retrieval", "knowledge_effect_ratio"): "learning_gain",
 }
-"""The control that a study gives beside one of its metrics, and that a stored table may lack."""
+"""The metric or variant that is a control for a metric of a study. A stored table may lack it."""
 
 
 def current(results: pd.DataFrame) -> np.ndarray:
@@ -53,7 +53,7 @@ def evaluation_needs_renewing(stored: pd.DataFrame) -> bool:
 
 def study_needs_renewing(name: str, stored: pd.DataFrame) -> bool:
     """Whether the stored table of the study `name` has rows out of date, or lacks a control."""
-    names = set(stored["metric"])
+    names = {*stored["metric"], *stored["variant"]}
     lacks_a_control = any(
         study == name and metric in names and control not in names
         for (study, metric), control in _ADDED_BESIDE.items()

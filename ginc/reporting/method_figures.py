@@ -193,7 +193,8 @@ def recognition(section: Section) -> Drawn:
                 axes.axhline(0, color=GREY, linewidth=0.6)
         for name, variant_look in _variant_looks(dict.fromkeys(rows["variant"])).items():
             copying = rows[(rows["metric"] == "covered_chance") & (rows["variant"] == name)]
-            curve(row[1], copying, "n_examples", 100, color=variant_look["color"], **_COPYING)
+            line = {"color": variant_look["color"], **_COPYING}
+            row[1].plot(copying["n_examples"].to_numpy(float), 100 * copying["value"], **line)
         for unaided in set(rows.loc[rows["metric"] == "examples_gain", "reference"]):
             row[0].axhline(100 * unaided, color=GREY, linestyle=":")
     _label_rows(tables, grid, titles.values())
@@ -207,7 +208,7 @@ def recognition(section: Section) -> Drawn:
         caption += (
             "Random outputs show recognition from the examples only where they beat no examples. "
             "Abstract ones show learning only where they beat copying, which ignores the query "
-            "and gives the prompt's commonest output; with one example it is always right. "
+            "and gives one of the prompt's outputs; with one example it is always right. "
         )
     style.add_legend(figure, *keys)
     return figure, caption + _notes(tables)

@@ -282,8 +282,8 @@ def frequency(found: list[Section]) -> Drawn:
     if any((case.own("frequency")["metric"] == "noisy_bayes_accuracy").any() for case in cases):
         keys.append(key("noisy bayes", linestyle=":"))
         noise_note = (
-            "Noisy bayes errs as often as the model, through noise that is blind to frequency. "
-            "Its slope shows which groups are simply harder. "
+            "Noisy bayes has noise on its logits, blind to frequency, that brings it as near to "
+            "the model's accuracy as noise can. Its slope shows which groups hold more near ties. "
         )
     style.add_legend(figure, *keys)
     return figure, (

@@ -68,9 +68,9 @@ def probes(section: Section) -> Drawn:
                 ):
                     if variant == "last tokens":
                         axes.axhline(scores["value"].item(), color=GREY, linestyle="-.")
+                    elif variant == "pair counts":
+                        axes.axhline(scores["value"].item(), **_COUNTING)
                     else:
-                        for counted in set(scores["reference"].dropna()):
-                            axes.axhline(counted, **_COUNTING)
                         control: dict = {"linestyle": _CONTROLS.get(variant), "markersize": 0}
                         curve(
                             axes, scores, "level", **own | (control if variant in _CONTROLS else {})
@@ -99,9 +99,7 @@ def probes(section: Section) -> Drawn:
     marks = [key(name, linestyle=line) for name, line in _CONTROLS.items()]
     marks.append(key("last 3 tokens alone", linestyle="-."))
     counting_note = ""
-    if any(
-        rows.query("variant == 'model'")["reference"].notna().any() for rows, *_ in drawn.values()
-    ):
+    if any("pair counts" in set(rows["variant"]) for rows, *_ in drawn.values()):
         marks.append(key("counts of pairs alone", **_COUNTING))
         counting_note = (
             "A probe on counts of tokens and adjacent pairs does the inference by itself, so a "

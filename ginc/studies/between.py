@@ -16,8 +16,8 @@ from ginc.studies.resampling import Bootstrap
 from ginc.studies.trials import Rows
 
 MAX_DETOUR = 2.0
-"""Above this a predictor is not between the ends. One further from both than they are from each
-other always is above it."""
+"""Above this a predictor is not between the ends. It is above 2 if its distance to each end exceeds
+that between the ends."""
 
 
 def detour(to_first: np.ndarray, to_second: np.ndarray, span: float) -> np.ndarray:

@@ -66,7 +66,8 @@ def _by_share(
     def gap(is_right: np.ndarray) -> np.ndarray:
         return mean(is_right, masks[-1]) - mean(is_right, masks[0])
 
-    exact_gap = {"accuracy_gap": gap(outcomes["bayes"].answers == trials.labels)}
+    bayes_is_right = outcomes["bayes"].answers == trials.labels
+    exact_gap = {"accuracy_gap": gap(bayes_is_right)}
     for predictor, outcome in outcomes.items():
         is_right, columns = outcome.answers == trials.labels, outcome.columns | {"variant": variant}
         is_model = predictor == trials.readers[0].name and predictor != "bayes"
@@ -80,8 +81,19 @@ def _by_share(
         baseline = None if predictor == "bayes" else exact_gap
         yield from trials.rows(columns, {"accuracy_gap": gap(is_right)}, baseline, "excess")
         if is_model:
-            beyond_noise = {"accuracy_gap_over_noise": gap(is_right) - gap(noisy)}
-            yield from trials.rows(columns | {"reference": gap(noisy)[0]}, beyond_noise)
+            # Errors that are blind to frequency may fall on near ties, or on any query alike.
+            slipping = bayes_is_right * min(is_right.sum() / max(bayes_is_right.sum(), 1), 1)
+            blind_gap = _nearest_blend(gap(noisy), gap(slipping), gap(is_right)[0])
+            beyond_noise = {"accuracy_gap_over_noise": gap(is_right) - blind_gap}
+            yield from trials.rows(columns | {"reference": blind_gap[0]}, beyond_noise)
+
+
+def _nearest_blend(first: np.ndarray, second: np.ndarray, target: float) -> np.ndarray:
+    """The weighted mean of two statistics (resample,) whose value is nearest to `target`."""
+    if first[0] == second[0]:
+        return first
+    weight = np.clip((target - first[0]) / (second[0] - first[0]), 0, 1)
+    return first + weight * (second - first)
 
 
 def noisy_accuracy(scores: np.ndarray, labels: np.ndarray, target: float) -> np.ndarray:

@@ -5,7 +5,7 @@ A probe is a ridge regression, fitted on half of the sequences and scored on the
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -112,6 +112,15 @@ def _by_step(
             yield here | place | {"metric": "decoded_mass", "reference": mass} | estimate
 
 
+class _Probe(NamedTuple):
+    decoded: np.ndarray
+    """(held-out sequence, position, value)"""
+    score: dict[str, float]
+    """Its R² there, with an interval."""
+    fit: float
+    """How well it does on the fitted sequences. This alone chooses the layer."""
+
+
 class _Probes:
     """Every layer's probes and their controls. `exact` and `decoded` are of held-out sequences."""
 
@@ -157,39 +166,47 @@ class _Probes:
             states = (posterior[..., None] * np.nan_to_num(each)).reshape(*posterior.shape[:2], -1)
         targets = {"concept": posterior, "state": states}
         self.exact = {name: target[half:] for name, target in targets.items()}
-        self.decoded: dict[str, np.ndarray] = {}
-        self.controls: dict[str, np.ndarray] = {}
-        """The posterior as decoded from the best layer of each control."""
-        self.best: dict[str, dict[str, float]] = {}
         self.rows: list[dict[str, Any]] = []
-        both = np.concatenate(list(targets.values()), axis=2)[:half]
-        best_fits: dict[tuple[str, str], float] = {}
-        counting_scores = {}
-        columns = {"concept": slice(bayes.n_concepts), "state": slice(bayes.n_concepts, None)}
-        for variant, stack in features.items():
-            # Each sequence gets the targets of its neighbour, so positions stay as they are.
-            taught = np.roll(both, int(variant == "shuffled targets"), axis=0)
-            for depth, layer in enumerate(stack, start=1):
-                decoded, fits = _ridge(layer[:half], taught, layer[half:])
-                for name, own in columns.items():
-                    score = _r_squared(decoded[..., own], self.exact[name], both[..., own])
-                    fit = fits[own].sum()  # on the fitted half
-                    if fit > best_fits.get((variant, name), -np.inf):
-                        best_fits[variant, name] = fit
-                        if variant == "model":
-                            self.decoded[name], self.best[name] = decoded[..., own], score
-                        elif name == "concept" and variant != "shuffled targets":
-                            self.controls[variant] = decoded[..., own]
-                    metric = f"{name}_r_squared"
-                    if variant == "pair counts":
-                        counting_scores[metric] = score["value"]
-                    else:
-                        level = 0 if variant == "last tokens" else depth
-                        cells = {"metric": metric, "variant": variant, "level": level}
-                        self.rows.append(cells | score)
-        for row in self.rows:
-            if row["variant"] == "model":
-                row["reference"] = counting_scores.get(row["metric"], np.nan)
+        taught = {name: target[:half] for name, target in targets.items()}
+        best = {variant: self._probe(variant, stack, taught) for variant, stack in features.items()}
+        self.decoded = {name: probe.decoded for name, probe in best["model"].items()}
+        self.best = {name: probe.score for name, probe in best["model"].items()}
+        self.controls = {
+            variant: probes["concept"].decoded
+            for variant, probes in best.items()
+            if probes and variant not in ("model", "shuffled targets")
+        }
+        """The posterior as decoded from the best layer of each control."""
+
+    def _probe(
+        self, variant: str, layers: list[np.ndarray], taught: dict[str, np.ndarray]
+    ) -> dict[str, _Probe]:
+        """Add a row for each layer and target, and return the best probe of each target.
+
+        Args:
+            variant: what the layers are.
+            layers: each (sequence, position, feature). The first sequences are fitted.
+            taught: (fitted sequence, position, value), by the name of the target.
+        """
+        both = np.concatenate(list(taught.values()), axis=2)
+        n_fitted, n_concepts = len(both), taught["concept"].shape[2]
+        columns = {"concept": slice(n_concepts), "state": slice(n_concepts, None)}
+        if (
+            variant == "shuffled targets"
+        ):  # each gets its neighbour's, so positions stay as they are
+            both = np.roll(both, 1, axis=0)
+
+        best: dict[str, _Probe] = {}
+        for depth, layer in enumerate(layers, start=1):
+            decoded, fits = _ridge(layer[:n_fitted], both, layer[n_fitted:])
+            level = 0 if variant in ("last tokens", "pair counts") else depth
+            for name, part in columns.items():
+                score = _r_squared(decoded[..., part], self.exact[name], taught[name])
+                cells = {"metric": f"{name}_r_squared", "variant": variant, "level": level}
+                self.rows.append(cells | score)
+                if name not in best or fits[part].sum() > best[name].fit:
+                    best[name] = _Probe(decoded[..., part], score, fits[part].sum())
+        return best
 
     def posterior(self, control: str | None = None) -> np.ndarray:
         """The one decoded from the model, or from a control, made a distribution."""
