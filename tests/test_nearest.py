@@ -92,3 +92,13 @@ def test_a_fit_works_whatever_the_caller_has_set_and_leaves_it_so():
         learner = fit_basis(Rule(world, slope=0.61), world, 100)
     assert learner.slope.item() == pytest.approx(0.61, abs=0.03)
     assert (torch.get_rng_state() == random_state).all()
+
+
+def test_outputs_of_any_sharpness_match_any_power_of_a_guess():
+    outputs = outputs_of(Rule(random_hmms(0)), 50, seed=0)
+    powers = torch.tensor(np.random.default_rng(0).uniform(0.4, 2.5, (8, 1, 50))).float()
+    guess = (powers * outputs.probabilities.log()).log_softmax(dim=1)
+    free = fitting.OutputsOfAnySharpness(outputs.tokens, outputs.probabilities)
+    assert outputs.divergence(guess).mean() > 0.01
+    assert free.divergence(guess).abs().max() < 1e-5
+    assert free.divergence(guess.roll(1, dims=1)).mean() > 0.01

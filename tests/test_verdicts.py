@@ -101,6 +101,18 @@ def test_errors_of_opposite_sign_do_not_pass_as_calibration():
     assert rows["verdict"].isna()["overconfidence"]
 
 
+def test_a_confidence_that_comes_and_goes_is_not_taken_for_strong_evidence():
+    class Moody(Rule):
+        def predict(self, batch, positions):
+            powers = np.where(batch.tokens[:, positions, None] % 2, 0.6, 1.6)
+            return log_softmax(powers * super().predict(batch, positions), axis=-1)
+
+    rows = cases.study(Moody(random_hmms(1)), 2000).set_index("metric")
+    assert rows.loc["evidence_slope", "ci_low"] > 1.1  # the first fit alone would blame it
+    assert rows.loc["slope_with_any_sharpness", "value"] == pytest.approx(1, abs=0.05)
+    assert rows.loc["evidence_slope", "verdict"] == "undecided"
+
+
 def test_drifts_of_opposite_sign_do_not_pass_as_a_martingale():
     class Leaning(Rule):
         """Its belief slides to the first concept: up where that one leads, and down elsewhere."""

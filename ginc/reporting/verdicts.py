@@ -26,6 +26,8 @@ _MEASURES = {
     "wrong_world": "gap: wrong world",
     "wrong_rule": "gap: wrong rule",
     "unexplained": "gap: unexplained",
+    "slope_with_any_sharpness": "fit: slope, with any sharpness",
+    "retention_with_any_sharpness": "fit: retention, with any sharpness",
     "slope_with_spare_concepts": "fit: slope, with spare concepts",
     "retention_with_spare_concepts": "fit: retention, with spare concepts",
     "rule_gain": "fit: gain over the best Bayesian",

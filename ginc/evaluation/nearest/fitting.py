@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ NEGLIGIBLE = 1e-5
 _LEAST_LOG_PROBABILITY = -50.0
 _STARTING_SHRINKAGES, _STARTING_WINDOWS = (0, 0.15, 0.35, 0.55, 0.75, 0.9), 100
 _N_PROBES = 4
+_N_NEWTON_STEPS, _LARGEST_STEP = 6, 1.5  # each changes a power by at most that factor
 _LEAST_CURVATURE = 1e-3
 _SMALL_GAIN = 1e-9  # in nats a token: an iteration that gains less ends the fit
 
@@ -64,12 +65,38 @@ class Outputs:
         """In pieces of `size` windows."""
         for first in range(0, len(self), size):
             windows = slice(first, first + size)
-            yield Outputs(self.tokens[:, windows], self.probabilities[..., windows])
+            yield replace(
+                self, tokens=self.tokens[:, windows], probabilities=self.probabilities[..., windows]
+            )
 
     def divergence(self, log_guess: Tensor) -> Tensor:
         """(window,): KL(predictor || guess) in nats a token, of a guess shaped as the outputs."""
         log_ratios = self.probabilities.log() - log_guess
         return (self.probabilities * log_ratios).sum(dim=1).mean(dim=0)
+
+
+class OutputsOfAnySharpness(Outputs):
+    """Outputs that a guess need only match up to a power, which is chosen for each of them.
+
+    A fit to these is blind to a confidence that comes and goes.
+    """
+
+    def divergence(self, log_guess: Tensor) -> Tensor:
+        # The KL is flat in the power at its best value, so the power needs no gradient.
+        power = self._best_power(log_guess.detach())
+        return super().divergence((power * log_guess).log_softmax(dim=1))
+
+    def _best_power(self, log_guess: Tensor) -> Tensor:
+        """(position, 1, window), by Newton's method on the KL, which is convex in the power."""
+        target = (self.probabilities * log_guess).sum(dim=1, keepdim=True)
+        power = torch.ones_like(target)
+        for _ in range(_N_NEWTON_STEPS):
+            guess = (power * log_guess).softmax(dim=1)
+            mean = (guess * log_guess).sum(dim=1, keepdim=True)
+            variance = (guess * (log_guess - mean).square()).sum(dim=1, keepdim=True)
+            stepped = power - (mean - target) / (variance + 1e-12)
+            power = stepped.clamp(power / _LARGEST_STEP, power * _LARGEST_STEP)
+        return power
 
 
 def divergence(learner: Learner, outputs: Outputs) -> float:

@@ -59,16 +59,31 @@ def measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measure
             measured.withheld[key] = "not identifiable"
 
     suspects = [key for key in measured.tests if _is_suspect(key, measured, explanation)]
-    if suspects and _is_poor_fit(explanation):
-        # A Bayesian that also weighs concepts which the world lacks seems to respond too weakly.
-        wider = family.with_spare_concepts()
-        learner = wider.learner(fitting.fit(wider, explanation.fitted_on, N_ITERATIONS))
-        with_spares = dict(zip(keys, quantities(learner).tolist(), strict=True))
-        measured.add("slope_with_spare_concepts", with_spares[_SLOPE], of_bayes=1)
-        measured.add("retention_with_spare_concepts", with_spares[_RETENTION], of_bayes=1)
-        suspects = [key for key in suspects if _is_confirmed(key, measured, with_spares[key])]
+    for name, refit in _OTHER_ACCOUNTS.items():
+        if suspects and _is_poor_fit(explanation):
+            values = dict(zip(keys, quantities(refit(explanation)).tolist(), strict=True))
+            measured.add(f"slope_with_{name}", values[_SLOPE], of_bayes=1)
+            measured.add(f"retention_with_{name}", values[_RETENTION], of_bayes=1)
+            suspects = [key for key in suspects if _is_confirmed(key, measured, values[key])]
     measured.excused = set(measured.tests) - set(suspects)
     return measured
+
+
+def _with_spare_concepts(explanation: Explanation) -> Learner:
+    """A Bayesian that also weighs concepts which the world lacks seems to respond too weakly."""
+    wider = explanation.family.with_spare_concepts()
+    return wider.learner(fitting.fit(wider, explanation.fitted_on, N_ITERATIONS))
+
+
+def _with_any_sharpness(explanation: Explanation) -> Learner:
+    """One that is overconfident here and underconfident there can seem to respond too strongly."""
+    family, said = explanation.family, explanation.fitted_on
+    outputs = fitting.OutputsOfAnySharpness(said.tokens, said.probabilities)
+    return family.learner(fitting.fit(family, outputs, N_ITERATIONS, explanation.parameters))
+
+
+_OTHER_ACCOUNTS = {"any_sharpness": _with_any_sharpness, "spare_concepts": _with_spare_concepts}
+"""Where the first fit is poor, a fault must also show in each of these freer fits."""
 
 
 def _quantities(learner: Learner, n_concepts: int, period: int) -> Tensor:
