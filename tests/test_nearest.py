@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from planted import Rule, small_world
-from plants import beyond_the_family, hmms_of, smoothed
+from plants import beyond_the_family, coupled, hmms_of, smoothed
 from worlds import random_hmms
 
 import ginc
@@ -40,6 +40,27 @@ def test_the_starting_learner_is_the_exact_filter(name):
     )
     by_concept = ConceptFilters(world.document_mixture(), 0.01).next_token(tokens, positions)
     np.testing.assert_allclose(learner.next_token(tokens, positions), by_concept, atol=0.02)
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_coupling_the_chains_keeps_the_true_world(name):
+    world = WORLDS[name]()
+    family = family_around(world, 1).with_coupled_chains(10**6)
+    learner = family.learner(family.true_parameters)
+    tokens = ginc.sample_documents(world, 40, 8).tokens.astype(int)
+    exact = Outputs.of(tokens, ginc.infer(world, tokens).log_next_token(), world.vocab_size)
+    assert fitting.divergence(learner, exact) < 0.003
+    assert family.with_coupled_chains(10**6) is None
+    assert family_around(world, 1).with_coupled_chains(100) is None
+
+
+@pytest.mark.parametrize("change", [coupled, beyond_the_family])
+@pytest.mark.parametrize("name", ["ginc", "hmm_mixture"])
+def test_a_planted_error_of_size_zero_leaves_the_true_world(name, change):
+    world = WORLDS[name]()
+    hmms = change(hmms_of(world), world, 0, np.random.default_rng(0))
+    planted, true = (outputs_of(Rule(world, hmms=each), 20, 0) for each in (hmms, None))
+    np.testing.assert_allclose(planted.probabilities, true.probabilities, atol=1e-6)
 
 
 def test_the_fit_finds_a_planted_world_and_rule():

@@ -8,17 +8,19 @@ import pytest
 from conftest import ROOT
 from in_process import run_here
 from planted import Rule, small_world
-from plants import Tempered, shrunk
+from plants import Tempered, coupled, randomly_wrong, shrunk
 from scipy.special import log_softmax
-from worlds import coins, random_hmms
+from worlds import coins, random_hmms, world_of
 
 import ginc
 from ginc.evaluation.baselines import Bigram
+from ginc.evaluation.nearest.family import Family
 from ginc.evaluation.results import read_results
 from ginc.experiment.gathering import gather
 from ginc.reporting.figures import FIGURES
 from ginc.reporting.pooling import pooled_table, sections
 from ginc.reporting.verdicts import finding
+from ginc.studies.bayes import specific_tests
 from ginc.studies.bayes.curves import LAWS, held_out_errors, relative_errors
 from ginc.studies.bayes.verdicts import Key, Measured, judge
 
@@ -101,7 +103,9 @@ def test_errors_of_opposite_sign_do_not_pass_as_calibration():
     assert rows["verdict"].isna()["overconfidence"]
 
 
-def test_a_confidence_that_comes_and_goes_is_not_taken_for_strong_evidence():
+def test_a_confidence_that_comes_and_goes_is_not_taken_for_strong_evidence(monkeypatch):
+    monkeypatch.setattr(Family, "with_coupled_chains", lambda *_: None)  # as in a large world
+
     class Moody(Rule):
         def predict(self, batch, positions):
             powers = np.where(batch.tokens[:, positions, None] % 2, 0.6, 1.6)
@@ -111,6 +115,32 @@ def test_a_confidence_that_comes_and_goes_is_not_taken_for_strong_evidence():
     assert rows.loc["evidence_slope", "ci_low"] > 1.1  # the first fit alone would blame it
     assert rows.loc["slope_with_any_sharpness", "value"] == pytest.approx(1, abs=0.05)
     assert rows.loc["evidence_slope", "verdict"] == "undecided"
+
+
+def test_coupled_entities_and_properties_do_not_bend_the_slope():
+    world = world_of("small", 205)
+    hmms = randomly_wrong(world, np.random.default_rng(205), coupled)
+    rows = cases.study(Rule(world, hmms=hmms, slope=0.58), 1000).set_index("metric")
+    # With the chains kept apart, it is 0.68.
+    assert rows.loc["evidence_slope", "value"] == pytest.approx(0.58, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("metric", "first", "second", "is_confirmed"),
+    [
+        ("evidence_slope", 0.65, 0.70, True),
+        ("evidence_slope", 0.65, 0.40, True),
+        ("evidence_slope", 0.65, 0.83, False),
+        ("evidence_slope", 0.65, 1.30, False),
+        ("evidence_slope", 1.40, 1.20, False),
+        ("retention", 0.55, 0.83, True),
+        ("retention", 0.55, 0.95, False),
+    ],
+)
+def test_a_freer_fit_must_confirm_a_fault(metric, first, second, is_confirmed):
+    key = Key(metric)
+    measured = Measured({key: np.array([first])}, {key: np.array([1.0])})
+    assert specific_tests._is_confirmed(key, measured, second) == is_confirmed
 
 
 def test_drifts_of_opposite_sign_do_not_pass_as_a_martingale():
@@ -275,7 +305,7 @@ def test_studies_of_a_run_join_its_report(tmp_path, capsys):
     )
     names = {path.stem for path in (folder / "figures").iterdir()}
     assert {"bayes", "convergence", "probes", "probes-by-step", "geometry", "positions"} <= names
-    assert set(results.query("variant == 'untrained'")["level"]) == {1, 2}
+    assert set(results.query("variant == 'untrained'")["level"].dropna()) == {1, 2}
     figure, _ = FIGURES["bayes"](sections(gather([folder])[0])[0])
     (martingale,) = (axes for axes in figure.axes if "Martingale" in axes.get_title())
     assert "transformer: not identifiable" in martingale.get_title() and len(martingale.lines) == 1

@@ -6,11 +6,12 @@ It prints the tables and figures of docs/planted.md. `table` also exits with 1 i
 """
 
 import argparse
+import itertools
 import sys
 
 import numpy as np
 from cases import SPECIFIC, cases, is_judged_rightly, study, verdicts
-from plants import LastTokens, Rule, randomly_wrong, shrunk, smoothed
+from plants import LastTokens, Rule, beyond_the_family, coupled, randomly_wrong, shrunk, smoothed
 from worlds import world_of
 
 import ginc
@@ -21,6 +22,7 @@ from ginc.reporting.verdicts import TESTS, percent
 N_PROMPTS = 2000
 FIRST_SEED = 100  # the method's settings were chosen on other worlds
 KINDS = ("small", "hmm_mixture", "small", "hmm_mixture", "quickstart")
+ERRORS = {"in the chains": None, "coupled": coupled, "beyond the family": beyond_the_family}
 SIGNS = {"within": "✓", "outside": "**✗**", "undecided": "?", "not identifiable": "∅"}
 
 
@@ -53,7 +55,7 @@ def cells(rows):
         yield SIGNS.get(verdict, "") + (f" {values[TESTS[test][0]]:z.2f}" if has_value else "")
 
 
-def other_worlds(count=8):
+def other_worlds(count=4):
     """The table's predictors in further worlds. Only the rows that go wrong are printed."""
     n_rows = n_wrong = 0
     for index in range(count):
@@ -68,16 +70,16 @@ def other_worlds(count=8):
 
 
 def wrong_worlds(count, first_seed):
-    """(seed, true world, the predictor's HMMs). Every second one is beyond the fit's family."""
-    for index in range(count):
+    """(seed, kind of error, true world, the predictor's HMMs)"""
+    for index, error in zip(range(count), itertools.cycle(ERRORS)):
         seed = first_seed + index
         world = world_of(KINDS[index % len(KINDS)], seed)
-        yield seed, world, randomly_wrong(world, np.random.default_rng(seed), index % 2 == 1)
+        yield seed, error, world, randomly_wrong(world, np.random.default_rng(seed), ERRORS[error])
 
 
 def false_alarms(count=40):
     found = []
-    for seed, world, hmms in wrong_worlds(count, FIRST_SEED):
+    for seed, _, world, hmms in wrong_worlds(count, FIRST_SEED):
         judged = verdicts(study(Rule(world, hmms=hmms), N_PROMPTS, seed))
         found.append([judged[test] for test in SPECIFIC])
     print(
@@ -87,18 +89,18 @@ def false_alarms(count=40):
         print(f"  {test}:", ", ".join(f"{column.count(each)} {each}" for each in SIGNS))
 
 
-def slopes(count=20):
-    errors, judged = [], []
+def slopes(count=30):
+    """By kind of error in the world, how far each planted slope lies from the one found."""
+    found = {error: [] for error in ERRORS}
     planted = np.linspace(0.5, 0.8, count)
-    for slope, (seed, world, hmms) in zip(
-        planted, wrong_worlds(count, 2 * FIRST_SEED), strict=True
+    for slope, (seed, error, world, hmms) in zip(
+        planted, wrong_worlds(count, 7 * FIRST_SEED), strict=True
     ):
         rows = study(Rule(world, hmms=hmms, slope=slope), N_PROMPTS, seed)
         (row,) = rows.query("metric == 'evidence_slope'").itertuples()
-        errors.append(abs(row.value - slope))
-        judged.append(row.verdict)
-    print(f"{count} slopes: the mean error is {np.mean(errors):.3f}, the largest {max(errors):.3f}")
-    print("  verdicts:", ", ".join(f"{judged.count(each)} {each}" for each in SIGNS))
+        found[error].append((abs(row.value - slope), row.verdict))
+    for error, pairs in found.items():
+        print(f"{error}:", ", ".join(f"{size:.3f} {SIGNS[each]}" for size, each in sorted(pairs)))
 
 
 def masses(predictor, seed, example_length):
@@ -126,7 +128,7 @@ def mass(count=20):
     for index in range(count):
         seed = 3 * FIRST_SEED + index
         world = world_of("small" if index < count / 2 else "quickstart", seed)
-        hmms = randomly_wrong(world, np.random.default_rng(seed), index % 2 == 1)
+        hmms = randomly_wrong(world, np.random.default_rng(seed), coupled if index % 2 else None)
         for length in (3, 5, 10):
             reported, real = masses(Rule(world, hmms=hmms), seed, length)
             errors.append(np.abs(reported - real).max())

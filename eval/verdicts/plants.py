@@ -50,19 +50,46 @@ def jitter(laws, size, random):
     return laws / laws.sum(axis=-1, keepdims=True)
 
 
-def beyond_the_family(hmms, world, size, random):
-    """Errors that the fit cannot express.
+def coupled(hmms, world, size, random):
+    """Errors that only a learner with coupled chains can express.
 
     In a GINC world the entity and the property stop moving independently. In a mixture of HMMs each
-    state becomes two, with errors of their own.
+    step also depends on the token just emitted.
     """
-    if hasattr(world, "memory"):
-        return hmms._replace(transitions=jitter(hmms.transitions, size, random))
-    transitions = hmms.transitions.repeat(2, axis=1).repeat(2, axis=2)
+    if not hasattr(world, "memory"):
+        hmms = _remembering_last_token(hmms)
+    return hmms._replace(transitions=jitter(hmms.transitions, size, random))
+
+
+def beyond_the_family(hmms, world, size, random):
+    """Errors that no learner can express: a step also depends on the token before the last."""
+    if not hasattr(world, "memory"):
+        hmms = _remembering_last_token(hmms)
+    hmms = _remembering_a_parity(hmms)
+    return hmms._replace(transitions=jitter(hmms.transitions, size, random))
+
+
+def _remembering_a_parity(hmms):
+    """The same laws, from states that also hold whether the token before their own was odd."""
+    n_concepts, n_states, _ = hmms.emissions.shape
+    parities = np.eye(2)[hmms.emissions.argmax(axis=2) % 2]  # each state emits one token
+    steps = parities[..., None] * hmms.transitions[:, :, None]
     return Hmms(
-        hmms.start.repeat(2, axis=1) / 2,
-        jitter(transitions, 2 * size, random),
-        jitter(hmms.emissions.repeat(2, axis=1), size, random),
+        np.tile(hmms.start, 2) / 2,
+        np.tile(steps.reshape(n_concepts, n_states, -1), (2, 1)),
+        np.tile(hmms.emissions, (2, 1)),
+    )
+
+
+def _remembering_last_token(hmms):
+    """The same laws of sequences, from HMMs whose states are (state, token) pairs."""
+    n_concepts, n_states, n_tokens = hmms.emissions.shape
+    start = hmms.start[..., None] * hmms.emissions
+    transitions = hmms.transitions[..., None] * hmms.emissions[:, None]
+    return Hmms(
+        start.reshape(n_concepts, -1),
+        transitions.reshape(n_concepts, n_states, -1).repeat(n_tokens, axis=1),
+        np.tile(np.eye(n_tokens), (n_concepts, n_states, 1)),
     )
 
 
@@ -73,8 +100,8 @@ def hedging(world, share):
     return Rule(world, np.r_[(1 - share) * world.prior, share], hmms=hmms)
 
 
-def randomly_wrong(world, random, is_beyond_the_family):
-    """Chains that are shrunk, smoothed and jittered, each by a random amount."""
+def randomly_wrong(world, random, further=None):
+    """Chains that are shrunk, smoothed and jittered by random amounts, then changed `further`."""
     shrinking, smoothing, size = random.uniform(0, [0.5, 0.2, 0.4])
 
     def change(laws):
@@ -83,9 +110,7 @@ def randomly_wrong(world, random, is_beyond_the_family):
 
     hmms = hmms_of(world, change)
     hmms = hmms._replace(start=jitter(hmms.start, size, random))
-    if is_beyond_the_family:
-        return beyond_the_family(hmms, world, random.uniform(0.1, 0.3), random)
-    return hmms
+    return further(hmms, world, random.uniform(0.1, 0.3), random) if further else hmms
 
 
 class Rule(ginc.Predictor):

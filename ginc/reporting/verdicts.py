@@ -26,6 +26,8 @@ _MEASURES = {
     "wrong_world": "gap: wrong world",
     "wrong_rule": "gap: wrong rule",
     "unexplained": "gap: unexplained",
+    "slope_with_coupled_chains": "fit: slope, with coupled chains",
+    "retention_with_coupled_chains": "fit: retention, with coupled chains",
     "slope_with_any_sharpness": "fit: slope, with any sharpness",
     "retention_with_any_sharpness": "fit: retention, with any sharpness",
     "slope_with_spare_concepts": "fit: slope, with spare concepts",

@@ -106,6 +106,46 @@ class Family:
         )
         return Family(doubled, self._has_free_emissions)
 
+    def with_coupled_chains(self, most_transitions: int) -> "Family | None":
+        """A wider family, in which a step may depend on the whole state and the token it emitted.
+
+        In a GINC world a concept then has one chain over (entity, property) pairs, and in a mixture
+        of HMMs one over (state, token) pairs.
+
+        Returns:
+            None if this family is such a one, or if that one has over `most_transitions` in all.
+        """
+        truth, (n_concepts, n_states) = self._truth, self._truth.start.shape
+        if self._has_free_emissions:
+            n_pairs, couple = n_states * truth.vocab_size, _over_states_and_tokens
+        elif len(truth.outer_transitions) > 1:
+            n_pairs, couple = n_states, _over_entities_and_properties
+        else:
+            return None
+        if n_concepts * n_pairs**2 > most_transitions:
+            return None
+        return Family(couple(truth), has_free_emissions=False)
+
+
+def _over_entities_and_properties(world: Mixture) -> Mixture:
+    """The same law of sequences, with the two chains of a concept multiplied into one."""
+    chains = [np.kron(world.outer_transitions, inner) for inner in world.inner_transitions]
+    return replace(world, outer_transitions=np.ones((1, 1)), inner_transitions=np.stack(chains))
+
+
+def _over_states_and_tokens(world: Mixture) -> Mixture:
+    """The same law of sequences, from states that each emit one token. It has one outer state."""
+    emissions = _dense_emissions(world)
+    n_concepts, n_states, n_tokens = emissions.shape
+    steps = np.einsum("cst,cty->csty", world.inner_transitions, emissions)
+    return replace(
+        world,
+        start=(world.start[..., None] * emissions).reshape(n_concepts, -1),
+        inner_transitions=steps.reshape(n_concepts, n_states, -1).repeat(n_tokens, axis=1),
+        emitted_tokens=np.tile(np.arange(n_tokens), n_states)[:, None],
+        emission_probabilities=np.ones((n_concepts, n_states * n_tokens, 1)),
+    )
+
 
 def _dense_emissions(world: Mixture) -> np.ndarray:
     """(concept, state, token)"""

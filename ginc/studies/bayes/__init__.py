@@ -43,10 +43,11 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
     size = max(_LEAST_IN_A_BLOCK, config.prompts.n_prompts // N_BLOCKS)
     has_prompts = prompt_conditions(world, config.prompts)
     with torch_for_fitting():
-        explanation = world_and_rule.explain(windows, size)
+        first = world_and_rule.explain(windows, size)
+        explanation = world_and_rule.widen(windows, first)
         prior, period = windows.pretraining.prior, example_length(config) + 1
         parts = [
-            specific_tests.measure(explanation, prior, period),
+            specific_tests.measure(explanation, first, prior, period),
             world_and_rule.measure(explanation),
         ]
     basis, infers_concept = explanation.learner, explanation.infers_concept

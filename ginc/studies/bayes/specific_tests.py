@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ginc.evaluation import metrics
 from ginc.evaluation.nearest import fitting, uncertainty
+from ginc.evaluation.nearest.family import Family
 from ginc.evaluation.nearest.learner import Learner
 from ginc.studies.bayes.verdicts import MARGINS, N_BLOCKS, Key, Measured
 from ginc.studies.bayes.world_and_rule import N_ITERATIONS, Explanation
@@ -21,16 +22,26 @@ _LEAST_PRIOR_MARGIN = 0.01
 _SHORT_MEMORY = 0.7  # a retention for each token
 _POOR_FIT = 0.1  # what is unexplained, as a multiple of what the rule gains
 _PRIOR_BIAS = 0.5  # times the root of what is unexplained: noisy logits moved a prior about so far
+_MOST_COUPLED = 500_000  # transitions: the search keeps about 100 numbers for each
 
 
-def measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measured:
+def measure(nearest: Explanation, first: Explanation, prior: np.ndarray, period: int) -> Measured:
     """The specific tests.
 
     Args:
-        explanation: the fit.
+        nearest: the best fit, which gives the slope and the retention.
+        first: the fit without coupled chains, which gives the prior. Coupled ones can start on any
+            token with any probability, and that can make up for a change in the prior.
         prior: (concept,), the true one.
         period: `retention` is over so many tokens, those of an example and its delimiter.
     """
+    measured = _measure(nearest, prior, period)
+    if first is not nearest:
+        measured.take(_measure(first, prior, period), ("prior_mass", "evidence_offset"))
+    return measured
+
+
+def _measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measured:
     keys = [_SLOPE, _RETENTION, Key("token_retention")]
     keys += [Key("prior_mass", concept) for concept in range(len(prior))]
     of_bayes = dict(zip(keys, [1.0, 1.0, 1.0, *prior], strict=True))
@@ -60,8 +71,8 @@ def measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measure
 
     suspects = [key for key in measured.tests if _is_suspect(key, measured, explanation)]
     for name, refit in _OTHER_ACCOUNTS.items():
-        if suspects and _is_poor_fit(explanation):
-            values = dict(zip(keys, quantities(refit(explanation)).tolist(), strict=True))
+        if suspects and _is_poor_fit(explanation) and (learner := refit(explanation)):
+            values = dict(zip(keys, quantities(learner).tolist(), strict=True))
             measured.add(f"slope_with_{name}", values[_SLOPE], of_bayes=1)
             measured.add(f"retention_with_{name}", values[_RETENTION], of_bayes=1)
             suspects = [key for key in suspects if _is_confirmed(key, measured, values[key])]
@@ -69,10 +80,24 @@ def measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measure
     return measured
 
 
+def _with_coupled_chains(explanation: Explanation) -> Learner | None:
+    """A network need not have learned which parts of the world's state move independently."""
+    coupled = explanation.family.with_coupled_chains(_MOST_COUPLED)
+    return _refit(explanation, coupled) if coupled else None
+
+
 def _with_spare_concepts(explanation: Explanation) -> Learner:
     """A Bayesian that also weighs concepts which the world lacks seems to respond too weakly."""
-    wider = explanation.family.with_spare_concepts()
-    return wider.learner(fitting.fit(wider, explanation.fitted_on, N_ITERATIONS))
+    return _refit(explanation, explanation.family.with_spare_concepts())
+
+
+def _refit(explanation: Explanation, wider: Family) -> Learner:
+    """The best learner found in a family that holds the first fit too: a search can end worse."""
+    refitted = wider.learner(fitting.fit(wider, explanation.fitted_on, N_ITERATIONS))
+    return min(
+        (refitted, explanation.learner),
+        key=lambda learner: fitting.divergence(learner, explanation.fitted_on),
+    )
 
 
 def _with_any_sharpness(explanation: Explanation) -> Learner:
@@ -82,7 +107,11 @@ def _with_any_sharpness(explanation: Explanation) -> Learner:
     return family.learner(fitting.fit(family, outputs, N_ITERATIONS, explanation.parameters))
 
 
-_OTHER_ACCOUNTS = {"any_sharpness": _with_any_sharpness, "spare_concepts": _with_spare_concepts}
+_OTHER_ACCOUNTS = {
+    "coupled_chains": _with_coupled_chains,
+    "any_sharpness": _with_any_sharpness,
+    "spare_concepts": _with_spare_concepts,
+}
 """Where the first fit is poor, a fault must also show in each of these freer fits."""
 
 
@@ -97,9 +126,13 @@ def _quantities(learner: Learner, n_concepts: int, period: int) -> Tensor:
 
 def _is_confirmed(key: Key, measured: Measured, second_value: float) -> bool:
     """Whether a second fit lies past the margin too, and on the same side."""
-    of_bayes = measured.exact[key].mean()
-    side = np.sign(measured.model[key].mean() - of_bayes)
-    return bool(side * (second_value - of_bayes) > measured.margin(key))
+    of_bayes, first_value = measured.exact[key].mean(), measured.model[key].mean()
+    departure = np.sign(first_value - of_bayes) * (second_value - of_bayes)
+    if key == _SLOPE:
+        # A slope trades against how much the concepts differ. One that has moved towards 1 as the
+        # family widened may move as far again in a wider one.
+        departure -= max(0, abs(first_value - of_bayes) - departure)
+    return bool(departure > measured.margin(key))
 
 
 def _is_poor_fit(explanation: Explanation) -> bool:

@@ -84,6 +84,18 @@ class Measured:
         if of_bayes is not None:
             self.exact[Key(metric)] = np.array([of_bayes], dtype=float)
 
+    def take(self, other: "Measured", metrics: tuple[str, ...]) -> None:
+        """Replace the predictor's values of some metrics, and their limits, by those of `other`."""
+
+        def merged(own: dict[Key, Any], taken: dict[Key, Any]) -> dict[Key, Any]:
+            kept = {key: value for key, value in own.items() if key.metric not in metrics}
+            return kept | {key: value for key, value in taken.items() if key.metric in metrics}
+
+        self.model = merged(self.model, other.model)
+        self.withheld = merged(self.withheld, other.withheld)
+        self.slack = merged(self.slack, other.slack)
+        self.excused = set(merged(dict.fromkeys(self.excused), dict.fromkeys(other.excused)))
+
     def margin(self, key: Key) -> float:
         return self.margins.get(key, MARGINS[key.metric])
 

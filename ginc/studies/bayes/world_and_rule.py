@@ -29,6 +29,8 @@ N_ITERATIONS = 60
 _N_ITERATIONS_FROM_FIT = 25
 _LENGTH = 16  # later positions have little doubt left
 _MOST_FITTED = 2000
+_MOST_COUPLED = 2500  # transitions: more than so many need more windows than the fit has
+_ROUGH_FIT = 0.05  # what is unexplained, as a share of what the belief explains
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,26 @@ def explain(windows: Windows, block_size: int) -> Explanation:
     fitted_on = outputs(max(n_fitted, WINDOWS_PER_CONCEPT * world.n_concepts), "fitted")
     held_out = [outputs(block_size, "held out", block) for block in range(N_BLOCKS)]
 
-    family = family_around(world, windows.n_offsets)
+    return _fitted(windows, family_around(world, windows.n_offsets), fitted_on, held_out)
+
+
+def widen(windows: Windows, first: Explanation) -> Explanation:
+    """The same with coupled chains if they explain held-out windows better, and else `first`.
+
+    What a family cannot express bends the slope. So this is tried wherever the first fit is rough
+    and the world is small.
+    """
+    coupled = first.family.with_coupled_chains(_MOST_COUPLED)
+    is_rough = first.unexplained > max(_ROUGH_FIT * first.gaps["belief_gain"].mean(), NEGLIGIBLE)
+    if not (coupled and is_rough and first.is_informed):
+        return first
+    second = _fitted(windows, coupled, first.fitted_on, first.held_out)
+    return second if second.unexplained < first.unexplained else first
+
+
+def _fitted(
+    windows: Windows, family: Family, fitted_on: Outputs, held_out: list[Outputs]
+) -> Explanation:
     nearest = fitting.fit(family, fitted_on, N_ITERATIONS)
     bayesian = fitting.fit(family, fitted_on, _N_ITERATIONS_FROM_FIT, nearest, is_rule_free=False)
     by_block = [
