@@ -123,6 +123,7 @@ def test_coupled_entities_and_properties_do_not_bend_the_slope():
     rows = cases.study(Rule(world, hmms=hmms, slope=0.58), 1000).set_index("metric")
     # With the chains kept apart, it is 0.68.
     assert rows.loc["evidence_slope", "value"] == pytest.approx(0.58, abs=0.03)
+    assert rows.loc["has_coupled_chains", "value"] == 1
 
 
 @pytest.mark.parametrize(
@@ -133,6 +134,7 @@ def test_coupled_entities_and_properties_do_not_bend_the_slope():
         ("evidence_slope", 0.65, 0.83, False),
         ("evidence_slope", 0.65, 1.30, False),
         ("evidence_slope", 1.40, 1.20, False),
+        ("prior_mass", 0.72, 0.89, False),
         ("retention", 0.55, 0.83, True),
         ("retention", 0.55, 0.95, False),
     ],

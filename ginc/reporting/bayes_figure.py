@@ -77,7 +77,7 @@ def _caption(has_prompts: bool) -> str:
     )
     return (
         "The gap is KL(model ‖ bayes) on documents. The nearest learner is fitted to the model's "
-        "outputs: it weighs HMMs of this world's shape, with its own chains, prior, response to "
+        "outputs: it weighs one HMM for each concept, with its own chains, prior, response to "
         "evidence and forgetting. A wrong world is the share of the gap that its chains and prior "
         "explain under Bayes' rule, and a wrong rule is what its rule adds. "
         "Evidence, prior, calibration and drift are measured on documents. The log odds are "

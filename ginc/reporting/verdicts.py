@@ -32,6 +32,7 @@ _MEASURES = {
     "retention_with_any_sharpness": "fit: retention, with any sharpness",
     "slope_with_spare_concepts": "fit: slope, with spare concepts",
     "retention_with_spare_concepts": "fit: retention, with spare concepts",
+    "has_coupled_chains": "fit: has coupled chains (1 or 0)",
     "rule_gain": "fit: gain over the best Bayesian",
     "belief_gain": "fit: gain over ignoring the evidence",
     "context_gain": "loss: gain over token frequencies",
@@ -53,8 +54,8 @@ _MEASURES = {
 }
 _NOTE = (
     "A verdict says whether the model is within the margin of bayes, outside it, or undecided. "
-    "A specific test names one fault of the nearest learner, among those that weigh HMMs of this "
-    "world's shape. An omnibus test compares the model with bayes itself, and a Bayesian with a "
+    "A specific test names one fault of the nearest learner, among those that weigh one HMM for "
+    "each concept. An omnibus test compares the model with bayes itself, and a Bayesian with a "
     "wrong world may rightly fail it. "
     "The intervals of the verdicts are the value of bayes plus those of the paired difference, and "
     "hold all together with probability 95%; the others are 95% intervals one by one. "
@@ -87,7 +88,7 @@ def finding(rows: pd.DataFrame) -> str:
     values = rows.drop_duplicates("metric").set_index("metric")["value"]
     verdicts = rows["verdict"].dropna()
     if not values["infers_concept"]:
-        return "A belief about the concept explains little of its outputs, so it passes no test."
+        return "The fit finds no belief that explains much of its outputs, so it passes no test."
     if (verdicts == "within").all():
         return (
             f"It is within the margin of exact Bayes on all {len(verdicts)} tests, and its gap is "

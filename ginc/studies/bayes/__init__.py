@@ -50,6 +50,7 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
             specific_tests.measure(explanation, first, prior, period),
             world_and_rule.measure(explanation),
         ]
+        parts[-1].add("has_coupled_chains", explanation is not first)
     basis, infers_concept = explanation.learner, explanation.infers_concept
     with threadpool_limits(1, "blas"):  # the products are tiny, and idle threads spin
         parts.append(on_documents.measure(windows, basis, size))

@@ -18,11 +18,11 @@ from ginc.studies.bayes.verdicts import MARGINS, N_BLOCKS, Key, Measured
 from ginc.studies.bayes.world_and_rule import N_ITERATIONS, Explanation
 
 _SLOPE, _RETENTION = Key("evidence_slope"), Key("retention")
+_OF_RULE, _OF_PRIOR = ("evidence_slope", "retention"), ("prior_mass", "evidence_offset")
 _LEAST_PRIOR_MARGIN = 0.01
 _SHORT_MEMORY = 0.7  # a retention for each token
-_POOR_FIT = 0.1  # what is unexplained, as a multiple of what the rule gains
 _PRIOR_BIAS = 0.5  # times the root of what is unexplained: noisy logits moved a prior about so far
-_MOST_COUPLED = 500_000  # transitions: the search keeps about 100 numbers for each
+_MOST_TRANSITIONS_TO_REFIT = 500_000  # the search keeps about 100 numbers for each
 
 
 def measure(nearest: Explanation, first: Explanation, prior: np.ndarray, period: int) -> Measured:
@@ -35,13 +35,17 @@ def measure(nearest: Explanation, first: Explanation, prior: np.ndarray, period:
         prior: (concept,), the true one.
         period: `retention` is over so many tokens, those of an example and its delimiter.
     """
-    measured = _measure(nearest, prior, period)
-    if first is not nearest:
-        measured.take(_measure(first, prior, period), ("prior_mass", "evidence_offset"))
+    if first is nearest:
+        return _measure(nearest, prior, period, _OF_RULE + _OF_PRIOR)
+    measured = _measure(nearest, prior, period, _OF_RULE)
+    measured.take(_measure(first, prior, period, _OF_PRIOR), _OF_PRIOR)
     return measured
 
 
-def _measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measured:
+def _measure(
+    explanation: Explanation, prior: np.ndarray, period: int, judged: tuple[str, ...]
+) -> Measured:
+    """All the specific measures of one fit. Only the `judged` metrics can be blamed."""
     keys = [_SLOPE, _RETENTION, Key("token_retention")]
     keys += [Key("prior_mass", concept) for concept in range(len(prior))]
     of_bayes = dict(zip(keys, [1.0, 1.0, 1.0, *prior], strict=True))
@@ -63,15 +67,19 @@ def _measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measur
     log_ratios = np.log(explanation.learner.prior.numpy()[prior > 0] / prior[prior > 0])
     measured.add("evidence_offset", log_ratios.std(), of_bayes=0)
 
+    fitted = dict(zip(keys, quantities(explanation.learner).tolist(), strict=True))
     for key in measured.tests:
         # One that predicts well and holds no belief can still be found to ignore the evidence.
         bears_on_it = explanation.is_informed if key == _SLOPE else explanation.infers_concept
-        if not bears_on_it or measured.slack.get(key, 0) > measured.margin(key):
+        # A Newton step is right to first order only, so a long one cannot be trusted.
+        step = abs(measured.model[key].mean() - fitted[key])
+        if not bears_on_it or max(step, measured.slack.get(key, 0)) > measured.margin(key):
             measured.withheld[key] = "not identifiable"
 
-    suspects = [key for key in measured.tests if _is_suspect(key, measured, explanation)]
+    tests = [key for key in measured.tests if key.metric in judged]
+    suspects = [key for key in tests if _is_suspect(key, measured, explanation)]
     for name, refit in _OTHER_ACCOUNTS.items():
-        if suspects and _is_poor_fit(explanation) and (learner := refit(explanation)):
+        if suspects and explanation.is_poor_fit and (learner := refit(explanation)):
             values = dict(zip(keys, quantities(learner).tolist(), strict=True))
             measured.add(f"slope_with_{name}", values[_SLOPE], of_bayes=1)
             measured.add(f"retention_with_{name}", values[_RETENTION], of_bayes=1)
@@ -82,22 +90,21 @@ def _measure(explanation: Explanation, prior: np.ndarray, period: int) -> Measur
 
 def _with_coupled_chains(explanation: Explanation) -> Learner | None:
     """A network need not have learned which parts of the world's state move independently."""
-    coupled = explanation.family.with_coupled_chains(_MOST_COUPLED)
+    coupled = explanation.family.with_coupled_chains(_MOST_TRANSITIONS_TO_REFIT)
     return _refit(explanation, coupled) if coupled else None
 
 
-def _with_spare_concepts(explanation: Explanation) -> Learner:
+def _with_spare_concepts(explanation: Explanation) -> Learner | None:
     """A Bayesian that also weighs concepts which the world lacks seems to respond too weakly."""
     return _refit(explanation, explanation.family.with_spare_concepts())
 
 
-def _refit(explanation: Explanation, wider: Family) -> Learner:
-    """The best learner found in a family that holds the first fit too: a search can end worse."""
-    refitted = wider.learner(fitting.fit(wider, explanation.fitted_on, N_ITERATIONS))
-    return min(
-        (refitted, explanation.learner),
-        key=lambda learner: fitting.divergence(learner, explanation.fitted_on),
-    )
+def _refit(explanation: Explanation, wider: Family) -> Learner | None:
+    """The nearest learner of a wider family, or None if the search for it ends at a worse fit."""
+    said = explanation.fitted_on
+    refitted = wider.learner(fitting.fit(wider, said, N_ITERATIONS))
+    is_nearer = fitting.divergence(refitted, said) < fitting.divergence(explanation.learner, said)
+    return refitted if is_nearer else None
 
 
 def _with_any_sharpness(explanation: Explanation) -> Learner:
@@ -112,7 +119,7 @@ _OTHER_ACCOUNTS = {
     "any_sharpness": _with_any_sharpness,
     "spare_concepts": _with_spare_concepts,
 }
-"""Where the first fit is poor, a fault must also show in each of these freer fits."""
+"""Where a fit is poor, a fault must also show in each of these freer fits."""
 
 
 def _quantities(learner: Learner, n_concepts: int, period: int) -> Tensor:
@@ -128,16 +135,11 @@ def _is_confirmed(key: Key, measured: Measured, second_value: float) -> bool:
     """Whether a second fit lies past the margin too, and on the same side."""
     of_bayes, first_value = measured.exact[key].mean(), measured.model[key].mean()
     departure = np.sign(first_value - of_bayes) * (second_value - of_bayes)
-    if key == _SLOPE:
-        # A slope trades against how much the concepts differ. One that has moved towards 1 as the
-        # family widened may move as far again in a wider one.
+    if key != _RETENTION:
+        # The slope and the prior trade against the concepts themselves. One that has moved towards
+        # Bayes' rule as the family widened may move as far again in a wider one.
         departure -= max(0, abs(first_value - of_bayes) - departure)
     return bool(departure > measured.margin(key))
-
-
-def _is_poor_fit(explanation: Explanation) -> bool:
-    least_that_counts = max(_POOR_FIT * explanation.gaps["rule_gain"].mean(), fitting.NEGLIGIBLE)
-    return explanation.unexplained > least_that_counts
 
 
 def _is_suspect(key: Key, measured: Measured, explanation: Explanation) -> bool:
@@ -145,11 +147,11 @@ def _is_suspect(key: Key, measured: Measured, explanation: Explanation) -> bool:
     departure = abs(measured.model[key].mean() - measured.exact[key].mean())
     if measured.obstacle(key) or departure <= measured.margin(key):
         return False
-    if not explanation.infers_concept and _is_poor_fit(explanation):
+    if not explanation.infers_concept and explanation.is_poor_fit:
         return False
     # A short memory of another shape than ours, such as a window, bends the slope and the prior.
     has_short_memory = explanation.learner.retention < _SHORT_MEMORY
-    if key != _RETENTION and has_short_memory and _is_poor_fit(explanation):
+    if key != _RETENTION and has_short_memory and explanation.is_poor_fit:
         return False
     if key.metric == "prior_mass":  # it shows in the first few tokens alone, and moves easily
         return departure > measured.margin(key) + _PRIOR_BIAS * explanation.unexplained**0.5

@@ -22,15 +22,16 @@ from ginc.evaluation.nearest.fitting import NEGLIGIBLE, Outputs
 from ginc.evaluation.nearest.learner import Learner
 from ginc.evaluation.predictor import Batch
 from ginc.evaluation.results import PARTS_OF_GAP
-from ginc.studies.bayes.verdicts import N_BLOCKS, Key, Measured
+from ginc.studies.bayes.verdicts import MARGINS, N_BLOCKS, Key, Measured
 from ginc.studies.windows import Windows
 
 N_ITERATIONS = 60
 _N_ITERATIONS_FROM_FIT = 25
 _LENGTH = 16  # later positions have little doubt left
 _MOST_FITTED = 2000
-_MOST_COUPLED = 2500  # transitions: more than so many need more windows than the fit has
+_MOST_TRANSITIONS_TO_WIDEN = 2500  # more would need more windows than the fit has
 _ROUGH_FIT = 0.05  # what is unexplained, as a share of what the belief explains
+_POOR_FIT = 0.1  # the same, as a share of what the rule gains
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Explanation:
     @property
     def unexplained(self) -> float:
         return max(self.gaps["unexplained"].mean(), 0)
+
+    @property
+    def is_poor_fit(self) -> bool:
+        """Whether what the fit leaves is large enough to account for a fault in the rule."""
+        return self.unexplained > max(_POOR_FIT * self.gaps["rule_gain"].mean(), NEGLIGIBLE)
 
     @property
     def is_informed(self) -> bool:
@@ -89,12 +95,13 @@ def explain(windows: Windows, block_size: int) -> Explanation:
 def widen(windows: Windows, first: Explanation) -> Explanation:
     """The same with coupled chains if they explain held-out windows better, and else `first`.
 
-    What a family cannot express bends the slope. So this is tried wherever the first fit is rough
-    and the world is small.
+    What a family cannot express bends the slope. So in a small world this is tried if the first fit
+    leaves much unexplained, or if it is poor and its slope is far from 1.
     """
-    coupled = first.family.with_coupled_chains(_MOST_COUPLED)
+    coupled = first.family.with_coupled_chains(_MOST_TRANSITIONS_TO_WIDEN)
     is_rough = first.unexplained > max(_ROUGH_FIT * first.gaps["belief_gain"].mean(), NEGLIGIBLE)
-    if not (coupled and is_rough and first.is_informed):
+    is_bent = first.is_poor_fit and abs(first.learner.slope.item() - 1) > MARGINS["evidence_slope"]
+    if not (coupled and first.is_informed and (is_rough or is_bent)):
         return first
     second = _fitted(windows, coupled, first.fitted_on, first.held_out)
     return second if second.unexplained < first.unexplained else first
