@@ -8,9 +8,9 @@ import pytest
 from conftest import ROOT
 from in_process import run_here
 from planted import Rule, small_world
-from plants import Tempered, coupled, randomly_wrong, shrunk
+from plants import Tempered, beyond_the_family, coupled, hmms_of, randomly_wrong, shrunk
 from scipy.special import log_softmax
-from worlds import coins, random_hmms, world_of
+from worlds import coins, hmm_world, random_hmms, world_of
 
 import ginc
 from ginc.evaluation.baselines import Bigram
@@ -143,6 +143,18 @@ def test_a_freer_fit_must_confirm_a_fault(metric, first, second, is_confirmed):
     key = Key(metric)
     measured = Measured({key: np.array([first])}, {key: np.array([1.0])})
     assert specific_tests._is_confirmed(key, measured, second) == is_confirmed
+
+
+def test_forgetting_in_a_world_of_two_tokens_is_not_taken_for_another_prior():
+    def law(first, second):
+        return [[first, 1 - first], [1 - second, second]]
+
+    stays = [(0.97, 0.595), (0.412, 0.942), (0.07, 0.917)]
+    emits = [(0.9, 0.9), (0.95, 0.6), (0.6, 0.95)]
+    world = hmm_world([([0.5, 0.5], law(*a), law(*b)) for a, b in zip(stays, emits, strict=True)])
+    hmms = beyond_the_family(hmms_of(world), world, 0.4, np.random.default_rng(0))
+    case = cases.Case(Rule(world, retention=0.85, hmms=hmms), ("retention",))
+    assert cases.is_judged_rightly(case, cases.study(case.predictor, 400))
 
 
 def test_drifts_of_opposite_sign_do_not_pass_as_a_martingale():
