@@ -9,7 +9,7 @@ import numpy as np
 
 import ginc
 
-world = ginc.load_world("quickstart")
+world = ginc.load_world("small")
 MEMORY = 4
 
 

@@ -10,6 +10,8 @@ from ginc.startup import quicken
 
 quicken()
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
+# Test processes run side by side, and idle threads would spin against each other.
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -18,7 +20,6 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture(scope="session", autouse=True)
 def one_torch_thread():
-    """Test processes run side by side, and torch's threads would spin against each other."""
     import torch
 
     torch.set_num_threads(1)

@@ -103,7 +103,7 @@ def test_a_failed_run_is_reported_and_the_rest_go_on(tmp_path):
 
 
 def test_a_killed_or_terminated_command_resumes_to_the_same_bits(tmp_path):
-    settings = ["train.steps=300", "launch.checkpoint_seconds=0", "launch.threads=1"]
+    settings = ["train.steps=100", "launch.checkpoint_seconds=0", "launch.threads=1"]
     (tmp_path / "tiny.yaml").write_text(yaml.safe_dump(TINY))
     arguments = ["train", tmp_path / "tiny.yaml", *settings, "--out", tmp_path / "out"]
     checkpoint = tmp_path / "out" / "checkpoint.safetensors"

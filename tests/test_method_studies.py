@@ -82,7 +82,8 @@ def test_each_planted_bias_is_found_and_calibration_removes_a_constant_one(world
             np.log(ginc.infer(world, tokens).next_token + 0.5) + 9 * np.eye(50)[0], axis=2
         )
 
-    found = values("bias", fond_of_the_delimiter, world).loc["fond_of_the_delimiter", "value"]
+    table = values("bias", fond_of_the_delimiter, world, "study.n_prompts=30")
+    found = table.loc["fond_of_the_delimiter", "value"]
     before, after = (
         found["common_token_bias_excess", each].item() for each in ("uncalibrated", "calibrated")
     )

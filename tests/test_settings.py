@@ -95,7 +95,7 @@ CASES = [
         "prompts.conditions=unseen",
     ),
     ("eval.prompt_bayes", False, {"exact scores"}),
-    ("eval.n_read_out_prompts", 0, {"log", "model scores"}),
+    ("eval.n_read_out_prompts", 10, {"log", "model scores"}),
     ("eval.n_progress_points", 0, {"log"}),
     ("eval.n_progress_prompts", 5, {"log"}),
     ("eval.progress_n_examples", 1, {"log"}),
@@ -145,6 +145,7 @@ def test_every_key_has_a_case():
 def test_a_key_changes_what_it_should(case, baselines, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     key, value, expected, *given = case
+    given.append("eval.n_read_out_prompts=0")  # its fit would be most of these runs' time
     if str(given) not in baselines:
         baselines[str(given)] = outcome(run_here(tmp_path / "before", given))
     before, after = (

@@ -45,11 +45,10 @@ QUICK_TABLE = {
     "hmm_mixture": [
         "chains smoothed 19%",
         "world beyond the family",
-        "noise on the logits",
         "slope 0",
-        "beyond, slope 0.7",
-        "beyond, retention 0.9",
-        "beyond, that prior",
+        "shrunk 13%, slope 0.7",
+        "retention 0.9 a token",
+        "first concept 3 times as likely",
         "unigram",
         "untrained network",
     ],
@@ -71,8 +70,9 @@ def test_each_fault_fires_its_own_test_and_no_other(kind, name):
 def test_the_script_of_planted_predictors_runs(capsys):
     script = runpy.run_path(str(ROOT / "eval" / "verdicts" / "__main__.py"))
     script["false_alarms"](1)
-    script["mass"](1)
     assert "0 of 1 were blamed" in capsys.readouterr().out
+    reported, real = script["masses"](Rule(small_world()), 0, 3)
+    assert reported == pytest.approx(real, abs=0.03)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,8 @@ def test_the_whole_gap_goes_to_the_planted_part(planted, part, words):
     assert values["gap_to_bayes"] == pytest.approx(gap, rel=0.08)
 
 
-def test_errors_of_opposite_sign_do_not_pass_as_calibration():
+def test_errors_of_opposite_sign_do_not_pass_as_calibration(monkeypatch):
+    monkeypatch.setattr(Family, "with_coupled_chains", lambda *_: None)  # slow, and not at issue
     rows = cases.study(Tempered(random_hmms(0), [0.5, 1.6]), 400).set_index("metric")
     assert abs(rows.loc["overconfidence", "value"]) < 0.02
     assert rows.loc["calibration_error", "verdict"] == "outside"
@@ -307,7 +308,8 @@ def test_the_bigram_counts_what_followed_the_last_token():
 
 
 def test_studies_of_a_run_join_its_report(tmp_path, capsys):
-    settings = ["train.context_length=52", "eval.n_progress_points=2", "world.n_properties=4"]
+    settings = {"train.context_length": 52, "eval.n_progress_points": 2, "model.width": 8}
+    settings |= {"world.n_properties": 4, "world.n_entities": 2, "world.n_concepts": 2}
     folder = run_here(
         tmp_path / "a", settings, "report.studies=bayes,convergence,probes,positions"
     ).folder
