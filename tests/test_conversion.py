@@ -3,14 +3,17 @@
 import json
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import oracles
 import pytest
 from hmmlearn.hmm import CategoricalHMM
 from in_process import TINY, run_here
 
 import ginc
 from ginc.config.loading import load_runs
+from ginc.data.world_file import write_world
 from ginc.evaluation.results import read_results
 from ginc.experiment import preflight
 
@@ -29,7 +32,8 @@ def as_released(dataset, folder, protocol=4):
     contents = {"fixed_params": world.memory.astype(float)}
     for prefix, concepts in (("id", world.concepts), ("ood", world.unseen_concepts)):
         chains = concepts.property_transitions
-        contents[f"{prefix}_params"] = [(chain, world.entity_transitions) for chain in chains]
+        entity_chains = world.with_concepts(concepts).entity_chains
+        contents[f"{prefix}_params"] = list(zip(chains, entity_chains, strict=True))
         contents[f"{prefix}_hmms"] = [CategoricalHMM(100) for _ in chains]
         for hmm, start in zip(contents[f"{prefix}_hmms"], concepts.start, strict=True):
             hmm.startprob_ = start.ravel()
@@ -142,6 +146,60 @@ def test_an_ablated_corpus_is_recognised(key, value, tmp_path):
         assert found.settings[name] == dataset.settings[name]
 
 
+@pytest.mark.parametrize("floor", [0.5, 1])
+@pytest.mark.parametrize("noise", [0, 1])
+def test_random_tokens_are_recognised_where_concepts_are_nearly_alike(floor, noise, tmp_path):
+    """Every text is possible here, and none tells the concepts apart."""
+    alike = {"world.vocab_size": 10, "world.transition_floor": floor, "corpus.noise": noise}
+    dataset = ginc.generate(TINY, alike, {"corpus.document_length": 500}, out=tmp_path / "made")
+    imported = ginc.import_dataset(as_released(dataset, tmp_path / "source"), out=tmp_path / "data")
+    assert imported.settings["corpus.noise"] == noise
+
+
+@pytest.mark.parametrize("floor", [0, 0.9])
+@pytest.mark.parametrize("condition", ["unseen", "reference-ood"])
+def test_the_condition_of_an_ood_file_is_told_from_its_prompts(condition, floor, tmp_path):
+    settings = {"prompts.conditions": condition, "world.transition_floor": floor}
+    dataset = ginc.generate(TINY, DATA, settings, out=tmp_path / "made")
+    source = as_released(dataset, tmp_path / "source")
+    for path in source.glob("unseen_*.json"):
+        path.write_text(path.read_text().replace("UNSEEN_sample", "OOD_sample"))
+        path.rename(source / path.name.replace("unseen", "ood"))
+    assert_same(ginc.import_dataset(source, out=tmp_path / "data"), dataset)
+
+
+def test_two_files_of_the_same_prompts_are_refused(source, tmp_path):
+    shutil.copy(*(source / f"{name}_prompts_randomsample_3.json" for name in ("unseen", "ood")))
+    with pytest.raises(ginc.GincError, match="both hold unseen prompts"):
+        ginc.import_dataset(source, out=tmp_path / "data")
+
+
+def test_a_dataset_with_an_entity_chain_for_each_concept_is_imported_and_run(tmp_path):
+    world, random = oracles.tiny_world(2, n_unseen_concepts=2), np.random.default_rng(0)
+    seen, unseen = (
+        replace(concepts, entity_transitions=random.dirichlet([1, 1], (2, 2)))
+        for concepts in (world.concepts, world.unseen_concepts)
+    )
+    world = replace(
+        world, entity_transitions=seen.entity_transitions[0], concepts=seen, unseen_concepts=unseen
+    )
+    write_world(world, tmp_path / "world.json")
+    settings = {"world.file": tmp_path / "world.json", "prompts.example_lengths": 3}
+    dataset = ginc.generate(TINY, DATA, settings, out=tmp_path / "made")
+    imported = ginc.import_dataset(as_released(dataset, tmp_path / "source"), out=tmp_path / "data")
+    assert_same(imported, dataset)
+    run = run_here(tmp_path / "run", {"corpus.dataset": imported.folder}, "train.targets=exact")
+    assert run.world().fingerprint(whole=True) == world.fingerprint(whole=True)
+    assert "bayes" in set(read_results(run.latest_evaluation() / "results.csv")["predictor"])
+
+
+def test_whole_numbers_may_be_written_as_floats(dataset, source, tmp_path):
+    for path in {*source.glob("*.json")} - {source / "tokenizer.json"}:
+        rows = (json.loads(line, parse_int=float) for line in path.read_text().splitlines())
+        path.write_text("\n".join(map(json.dumps, rows)))
+    assert_same(ginc.import_dataset(source, out=tmp_path / "data"), dataset)
+
+
 class Touches:
     def __init__(self, path):
         self.path = path
@@ -172,6 +230,8 @@ def test_files_as_an_editor_saves_them_give_the_same_dataset(dataset, source, tm
         ("val", lambda row: {"text": row["text"] + " zz"}, "line 2 has the unknown token 'zz'"),
         ("val", lambda row: {"text": row["text"] + " a"}, "documents need one length"),
         ("val", lambda row: {"hmm_idx": 5}, "hmm_idx should be from 0 to 4"),
+        ("val", lambda row: {"hmm_idx": 1.5}, "hmm_idx should be from 0 to 4, not 1.5"),
+        ("val", lambda row: {"hmm_idx": True}, "hmm_idx should be from 0 to 4, not True"),
         ("train", lambda row: {"hmm_idx": (row["hmm_idx"] + 1) % 5}, "document 2 .* is impossible"),
         ("id_prompts_randomsample_3", lambda row: {"label": "b"}, "label on line 2"),
         ("id_prompts_randomsample_3", lambda row: {"n_examples": 1}, "is not 1 examples"),

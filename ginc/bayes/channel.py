@@ -27,7 +27,7 @@ class ChannelFilter:
             ahead = [(1 - emission_noise) * law.emissions(0) + emission_noise / world.vocab_size]
             chains = law.outer_transitions, law.inner_transitions[0]
             while len(ahead) < example_length:  # (steps, state, token): what comes so much later
-                later = ahead[-1].reshape(*world.memory.shape, -1)
+                later = ahead[-1].reshape(len(chains[0]), len(chains[1]), -1)
                 earlier = np.einsum("ef,pq,fqv->epv", *chains, later, optimize=True)
                 ahead.append(earlier.reshape(ahead[0].shape))
             by_state = Filter(replace(law, tags=np.arange(world.memory.size)), emission_noise)

@@ -76,7 +76,10 @@ def generalised(world: World, n_pool_concepts: int, name: str = "pool") -> GincW
     world = with_entities(world, "a pool of concepts")
     own = world.concepts
     if own.memory is not None:
-        _, firsts = np.unique(own.property_transitions, axis=0, return_index=True)
+        chains = own.property_transitions.reshape(len(own), -1)
+        if own.entity_transitions is not None:  # the two chains together are then one factor
+            chains = np.c_[chains, own.entity_transitions.reshape(len(own), -1)]
+        _, firsts = np.unique(chains, axis=0, return_index=True)
         return world.with_concepts(_pair(own[firsts], np.unique(own.memory, axis=0)))
     if world.drawn_as is None:
         raise GincError("a pool of fresh concepts needs a drawn world, and not one from a file")

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from ginc import checks
 from ginc.data.world import World, floored
 from ginc.errors import GincError
 from ginc.hmm.mixture import Mixture
@@ -22,15 +23,28 @@ class Concepts:
     """(concept, property, next property)"""
     memory: np.ndarray | None = None
     """(concept, entity, property), where concepts have their own"""
+    entity_transitions: np.ndarray | None = None
+    """(concept, entity, next entity), where concepts have their own"""
 
     def __len__(self) -> int:
         return len(self.start)
 
     def __getitem__(self, index: slice | np.ndarray) -> "Concepts":
-        return Concepts(*(each[index] for each in self.arrays()))
+        return Concepts(**{name: array[index] for name, array in self.named_arrays().items()})
+
+    def named_arrays(self) -> dict[str, np.ndarray]:
+        """The fields that are set, by the names that they also have in a world file."""
+        return {name: array for name, array in vars(self).items() if array is not None}
 
     def arrays(self) -> list[np.ndarray]:
-        return [each for each in vars(self).values() if each is not None]
+        return list(self.named_arrays().values())
+
+    def with_floor(self, floor: float) -> "Concepts":
+        """The same concepts with each of their chains `floored`."""
+        lifted = replace(self, property_transitions=floored(self.property_transitions, floor))
+        if self.entity_transitions is None:
+            return lifted
+        return replace(lifted, entity_transitions=floored(self.entity_transitions, floor))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -40,7 +54,7 @@ class GincWorld(World):
     memory: np.ndarray
     """(entity, property): token ids. Column 0 is the delimiter."""
     entity_transitions: np.ndarray
-    """(entity, next entity)"""
+    """(entity, next entity), unless the concepts have their own. `entity_chains` covers both."""
     concepts: Concepts
     unseen_concepts: Concepts
     description_share: float = 0.0
@@ -78,8 +92,16 @@ class GincWorld(World):
         return np.setdiff1d(np.arange(self.vocab_size), np.r_[self.label_space, self.descriptions])
 
     @property
+    def entity_chains(self) -> np.ndarray:
+        """(concept, entity, next entity): the chain that each concept follows, shared or not."""
+        if self.concepts.entity_transitions is not None:
+            return self.concepts.entity_transitions
+        shape = (self.n_concepts, self.n_entities, self.n_entities)
+        return np.broadcast_to(self.entity_transitions, shape)
+
+    @property
     def has_zero_transitions(self) -> bool:
-        return not (self.entity_transitions.all() and self.concepts.property_transitions.all())
+        return not (self.entity_chains.all() and self.concepts.property_transitions.all())
 
     def __repr__(self) -> str:
         return (
@@ -93,12 +115,12 @@ class GincWorld(World):
         return seen + self.unseen_concepts.arrays() * whole
 
     def with_floor(self, floor: float) -> Self:
-        seen, unseen = (
-            replace(each, property_transitions=floored(each.property_transitions, floor))
-            for each in (self.concepts, self.unseen_concepts)
+        return replace(
+            self,
+            entity_transitions=floored(self.entity_transitions, floor),
+            concepts=self.concepts.with_floor(floor),
+            unseen_concepts=self.unseen_concepts.with_floor(floor),
         )
-        entities = floored(self.entity_transitions, floor)
-        return replace(self, entity_transitions=entities, concepts=seen, unseen_concepts=unseen)
 
     def unseen(self) -> Self:
         """The world whose concepts, equally likely, are this one's unseen concepts."""
@@ -130,7 +152,8 @@ class GincWorld(World):
         chains[:, size:, :size] = own.start.sum(axis=1)[:, None]
         memory = self.memory[None] if own.memory is None else own.memory
         names = np.broadcast_to(self.descriptions, (*memory.shape[:2], count))
-        return Concepts(start, chains, np.concatenate([memory, names], axis=2))
+        memory = np.concatenate([memory, names], axis=2)
+        return Concepts(start, chains, memory, self.concepts.entity_transitions)
 
     def example_mixture(self, concepts: np.ndarray, start_properties: np.ndarray) -> Mixture:
         """The law of one example, with a component for each (component,) pair given."""
@@ -161,15 +184,38 @@ class GincWorld(World):
         emitted = np.sort(np.unique(memory, axis=0), axis=0).T if len(memory) > 1 else memory.T
         is_first = np.diff(emitted, axis=1, prepend=-1) != 0
         chances = ((memory[..., None] == emitted) & is_first).astype(float)
+        outer_transitions, inner_transitions = self._factored_chains(concepts)
         return Mixture(
             prior=prior,
             start=start,
-            outer_transitions=self.entity_transitions,
-            inner_transitions=concepts.property_transitions,
+            outer_transitions=outer_transitions,
+            inner_transitions=inner_transitions,
             emitted_tokens=emitted,
             emission_probabilities=np.broadcast_to(chances, (len(start), *emitted.shape)),
             vocab_size=self.vocab_size,
         )
+
+    def _factored_chains(self, concepts: Concepts) -> tuple[np.ndarray, np.ndarray]:
+        """Split the transitions into the chain that all concepts share and one for each concept.
+
+        Concepts with their own entity chains share nothing. Each then has one chain over all the
+        (entity, property) pairs, which leaves the numbering of the states as it is.
+
+        Returns:
+            The `Mixture`'s outer chain (outer, outer) and inner chains (concept, inner, inner).
+        """
+        if concepts.entity_transitions is None:
+            return self.entity_transitions, concepts.property_transitions
+        n_states = concepts.start[0].size
+        checks.fits_in_memory(
+            "concepts with their own entity chains",
+            3 * 8 * len(concepts) * n_states**2,  # the sampler and the filter each keep a copy
+            "use fewer concepts, or let them share one entity chain",
+        )
+        chains = np.einsum(
+            "cef,cpq->cepfq", concepts.entity_transitions, concepts.property_transitions
+        )
+        return np.ones((1, 1)), chains.reshape(len(concepts), n_states, n_states)
 
 
 def with_entities(world: World, what: str) -> GincWorld:

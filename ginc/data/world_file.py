@@ -9,6 +9,7 @@ import numpy as np
 
 from ginc import checks, files
 from ginc.config.schema import MAX_WORLD_NUMBERS, Config
+from ginc.data.distributions import read_distribution
 from ginc.data.drawing import draw_world, generalised, zipf
 from ginc.data.ginc_world import DELIMITER, Concepts, GincWorld
 from ginc.data.hmm_world import Hmm, HmmWorld
@@ -54,10 +55,8 @@ def store_world(world: World, folder: Path) -> None:
 
 def write_world(world: World, path: Path) -> None:
     def listed(concepts: Concepts) -> list[dict[str, Any]]:
-        return [
-            dict(zip(vars(concepts), each, strict=False))
-            for each in zip(*concepts.arrays(), strict=True)
-        ]
+        arrays = concepts.named_arrays()
+        return [{name: arrays[name][index] for name in arrays} for index in range(len(concepts))]
 
     content: dict[str, Any] = {
         "kind": "ginc" if isinstance(world, GincWorld) else "hmm_mixture",
@@ -107,17 +106,17 @@ def parse_ginc_world(content: Any) -> GincWorld:
         raise GincError(f"description_share should be a number from 0 to 1, not {share!r}")
     n_tokens = len(shared["vocabulary"]) - len(shared["prior"]) * bool(share)  # names are last
     memory = _memory("memory", content["memory"], n_tokens)
+    entities = read_distribution(
+        "entity_transitions", content["entity_transitions"], (len(memory),) * 2, by_row=True
+    )
+    unseen = content.get("unseen_concepts", [])
     world = GincWorld(
         **shared,
         memory=memory,
         description_share=share,
-        concepts=_concepts("concept", content["concepts"], memory, n_tokens),
-        entity_transitions=_distribution(
-            "entity_transitions", content["entity_transitions"], (len(memory),) * 2, by_row=True
-        ),
-        unseen_concepts=_concepts(
-            "unseen concept", content.get("unseen_concepts", []), memory, n_tokens
-        ),
+        entity_transitions=entities,
+        concepts=_concepts("concept", content["concepts"], memory, entities, n_tokens),
+        unseen_concepts=_concepts("unseen concept", unseen, memory, entities, n_tokens),
     )
     return world.with_prior(content.get("prior"))
 
@@ -130,7 +129,9 @@ def _parse_hmm_world(content: dict[str, Any]) -> HmmWorld:
         n_states = np.array(entry["start"], dtype=object).size
         shapes = ((n_states,), (n_states, n_states), (n_states, len(shared["vocabulary"])))
         arrays = (
-            _distribution(f"concept {index}'s {name}", entry[name], shape, by_row=name != "start")
+            read_distribution(
+                f"concept {index}'s {name}", entry[name], shape, by_row=name != "start"
+            )
             for name, shape in zip(Hmm._fields, shapes, strict=True)
         )
         hmms.append(Hmm(*arrays))
@@ -169,41 +170,48 @@ def _memory(name: str, values: Any, n_tokens: int) -> np.ndarray:
     return memory
 
 
-def _concepts(what: str, entries: list[Any], memory: np.ndarray, n_tokens: int) -> Concepts:
-    (n_entities, n_properties), own = memory.shape, {}
+def _concepts(
+    what: str, entries: list[Any], memory: np.ndarray, entity_chain: np.ndarray, n_tokens: int
+) -> Concepts:
+    """Read a list of concepts.
+
+    Args:
+        what: What to call one of them in a message.
+        entries: Their objects in the file.
+        memory: (entity, property), the world's, for a concept that gives none.
+        entity_chain: (entity, next entity), the world's, for a concept that gives none.
+        n_tokens: How many tokens a memory may use.
+    """
+    n_entities, n_properties = memory.shape
     start = np.empty((len(entries), n_entities, n_properties))
     chains = np.empty((len(entries), n_properties, n_properties))
+    memories, entity_chains = {}, {}
     for index, entry in enumerate(entries):
         name = f"{what} {index}"
-        _check_keys(name, entry, ("start", "property_transitions"), ("memory",))
+        optional = ("memory", "entity_transitions")
+        _check_keys(name, entry, ("start", "property_transitions"), optional)
         if "memory" in entry:
-            own[index] = _memory(f"{name}'s memory", entry["memory"], n_tokens)
-            if own[index].shape != memory.shape:
+            memories[index] = _memory(f"{name}'s memory", entry["memory"], n_tokens)
+            if memories[index].shape != memory.shape:
                 raise GincError(f"{name}'s memory should have shape {memory.shape}")
-        start[index] = _distribution(f"{name}'s start", entry["start"], start.shape[1:])
-        chains[index] = _distribution(
+        if "entity_transitions" in entry:
+            entity_chains[index] = read_distribution(
+                f"{name}'s entity_transitions",
+                entry["entity_transitions"],
+                entity_chain.shape,
+                by_row=True,
+            )
+        start[index] = read_distribution(f"{name}'s start", entry["start"], start.shape[1:])
+        chains[index] = read_distribution(
             f"{name}'s property_transitions",
             entry["property_transitions"],
             chains.shape[1:],
             by_row=True,
         )
-    memories = np.stack([own.get(index, memory) for index in range(len(start))]) if own else None
-    return Concepts(start, chains, memories)
 
+    def stacked(given: dict[int, np.ndarray], default: np.ndarray) -> np.ndarray | None:
+        if not given:
+            return None
+        return np.stack([given.get(index, default) for index in range(len(entries))])
 
-def _distribution(
-    name: str, values: Any, shape: tuple[int, ...], by_row: bool = False
-) -> np.ndarray:
-    array = np.array(values, dtype=object)
-    if array.shape != shape:
-        raise GincError(f"{name} should have shape {shape}, not {array.shape}")
-    array = array.astype(np.float64)
-    if not (array >= 0).all():
-        raise GincError(f"{name} should hold numbers of 0 or more")
-    sums = array.sum(axis=1 if by_row else None, keepdims=True)
-    errors = np.abs(sums.ravel() - 1)
-    if errors.max() > 1e-5:
-        where = f"row {errors.argmax()} of {name}" if by_row else name
-        raise GincError(f"{where} sums to {sums.flat[errors.argmax()]:.8g}, not 1")
-    # Typed digits are normalised; ginc's own files come back bit for bit.
-    return array / sums if errors.max() > 1e-12 else array
+    return Concepts(start, chains, stacked(memories, memory), stacked(entity_chains, entity_chain))

@@ -10,6 +10,7 @@ class Beliefs(NamedTuple):
     """What is known after reading the token at each position asked for.
 
     Where the tokens so far have probability 0, `possible` is False and the distributions are NaN.
+    The same holds at a position that a shorter sequence does not have.
     """
 
     log_likelihood: np.ndarray

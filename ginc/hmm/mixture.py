@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ginc import checks
+
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
@@ -48,6 +50,11 @@ class Mixture:
         """
         n_components, n_inner, _ = self.inner_transitions.shape
         shape = (n_components, len(self.outer_transitions), n_inner)
+        checks.fits_in_memory(
+            "the chain that switches between all concepts",
+            10 * 8 * (n_components * n_inner) ** 2,  # the filter pads it to 8 lanes
+            "use fewer concepts",
+        )
 
         def by_state(array: np.ndarray) -> np.ndarray:
             """(component, state, ...) to (state of the whole, ...)."""

@@ -28,6 +28,11 @@ def describe_check(world: World, table: pd.DataFrame) -> str:
 
 def chains(world: World) -> dict[str, np.ndarray]:
     """The transition matrices to draw, by name."""
+    if isinstance(world, GincWorld) and world.concepts.entity_transitions is not None:
+        shown = range(min(world.n_concepts, 3))  # each concept takes two of the six panels
+        entities = {f"entities {index}": world.entity_chains[index] for index in shown}
+        properties = world.concepts.property_transitions
+        return entities | {f"concept {index}": properties[index] for index in shown}
     inner = world.document_mixture().inner_transitions
     shared = {"entities": world.entity_transitions} if isinstance(world, GincWorld) else {}
     return shared | {f"concept {index}": chain for index, chain in enumerate(inner[:5])}

@@ -130,7 +130,9 @@ def _distinguishability(world: GincWorld, length: int, config: Config) -> Rows:
     """The two sides of the paper's Condition 1, for each concept as the true one."""
     documents, starts = world.document_mixture(), world.concepts.start
     # Into a delimiter state, from any state: a step of each chain, so extremes multiply.
-    entities, into = world.entity_transitions, world.concepts.property_transitions[..., DELIMITER]
+    entities, into = world.entity_chains, world.concepts.property_transitions[..., DELIMITER]
+    least_into = entities.min(axis=(1, 2)) * into.min(axis=1)
+    most_into = entities.max(axis=(1, 2)) * into.max(axis=1)
     for concept in range(min(world.n_concepts, MOST_PAIRED)):
         weakest, properties = np.inf, np.arange(1, world.n_properties)
         even = world.with_prior([1.0] * world.n_concepts)
@@ -140,16 +142,8 @@ def _distinguishability(world: GincWorld, length: int, config: Config) -> Rows:
             own = _log_likelihoods(examples.component(start), tokens)
             signals = (own - _log_likelihoods(documents, tokens)).mean(axis=0)
             weakest = min(weakest, np.delete(signals, concept).min())
-        least = (
-            entities.min() * into[concept].min(),
-            starts[..., DELIMITER].min(),
-            starts[concept].min(),
-        )
-        most = (
-            entities.max() * np.delete(into, concept, axis=0).max(),
-            starts[..., DELIMITER].max(),
-            1,
-        )
+        least = (least_into[concept], starts[..., DELIMITER].min(), starts[concept].min())
+        most = (np.delete(most_into, concept).max(), starts[..., DELIMITER].max(), 1)
         penalty = np.log(np.divide(most, least)) @ (2, 1, 1) if all(least) else np.inf
         for metric, value in (("signal", weakest), ("penalty", penalty)):
             yield {"metric": f"condition_1_{metric}", "level": concept, "value": value}

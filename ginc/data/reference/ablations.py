@@ -13,12 +13,12 @@ from ginc.data.world import World
 from ginc.errors import GincError
 from ginc.hmm.filter import Filter
 
-_BEYOND_CHANCE = 1e-6
+BEYOND_CHANCE = 1e-6
 
 
 def corpus_settings(world: World, splits: list[Documents], given: dict[str, Any]) -> dict[str, Any]:
     """`corpus.prior` and `corpus.noise`, as far as `given` leaves them open."""
-    found: dict[str, Any] = {}
+    recognised: dict[str, Any] = {}
     concepts = np.concatenate([documents.concepts for documents in splits])
     counts = np.bincount(concepts, minlength=world.n_concepts)
     if "corpus.prior" not in given and not _is_uniform(counts):
@@ -27,15 +27,36 @@ def corpus_settings(world: World, splits: list[Documents], given: dict[str, Any]
                 f"the documents' concepts are far from uniform (from {counts.min()} to "
                 f"{counts.max()} each); give their weights as corpus.prior=..."
             )
-        found["corpus.prior"] = (counts > 0).astype(float).tolist()
-    if "corpus.noise" not in given:
+        recognised["corpus.prior"] = (counts > 0).astype(float).tolist()
+    if "corpus.noise" not in given and _is_likelier_random(world, splits):
         rows = [row for documents in splits for row in documents.tokens]
-        tokens = sum(np.bincount(row, minlength=world.vocab_size) for row in rows)
-        are_enough = np.sum(tokens) >= 20 * world.vocab_size
-        is_uniform = are_enough and _is_uniform(np.asarray(tokens))
-        if is_uniform and any(first_impossible(world, each) == 0 for each in splits):
-            found["corpus.noise"] = 1.0
-    return found | given
+        tokens = np.asarray(sum(np.bincount(row, minlength=world.vocab_size) for row in rows))
+        if tokens.sum() >= 20 * world.vocab_size and _is_uniform(tokens):
+            recognised["corpus.noise"] = 1.0
+        elif all(first_impossible(world, documents) is None for documents in splits):
+            # An impossible document is the better clue, and the caller names it.
+            raise GincError(
+                "random tokens explain the documents better than their concepts do; if they are "
+                "noisy, give the share of random tokens as corpus.noise=..."
+            )
+    return recognised | given
+
+
+def _is_likelier_random(world: World, splits: list[Documents]) -> bool:
+    """Whether uniform tokens explain the documents far better than their own concepts do.
+
+    Random tokens need not be impossible, nor favour another concept: the chains may have no zeros,
+    and the concepts may be nearly alike. So the likelihoods are compared. By Markov's inequality,
+    real documents pass this test with a chance of at most `BEYOND_CHANCE`.
+    """
+    mixture, log_ratio = world.document_mixture(), 0.0
+    for documents in splits:
+        log_ratio -= documents.tokens.size * np.log(world.vocab_size)
+        for concept in np.unique(documents.concepts):
+            tokens = documents.tokens[documents.concepts == concept]
+            beliefs = Filter(mixture.component(concept))(tokens, np.arange(0))
+            log_ratio -= beliefs.log_likelihood.sum()
+    return bool(log_ratio > -np.log(BEYOND_CHANCE))
 
 
 def _is_uniform(counts: np.ndarray) -> bool:
@@ -43,9 +64,9 @@ def _is_uniform(counts: np.ndarray) -> bool:
     if np.ptp(counts) == 0:
         return True
     if np.count_nonzero(counts) == 1:  # few counts, for which the test is loose: be exact
-        return float(len(counts)) ** (1 - int(counts.sum())) > _BEYOND_CHANCE
+        return float(len(counts)) ** (1 - int(counts.sum())) > BEYOND_CHANCE
     statistic = np.square(counts - counts.mean()).sum() / counts.mean()
-    return bool(chdtrc(len(counts) - 1, statistic) > _BEYOND_CHANCE**2)
+    return bool(chdtrc(len(counts) - 1, statistic) > BEYOND_CHANCE**2)
 
 
 def first_impossible(world: World, documents: Documents) -> int | None:

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from ginc.data.prompts import (
 )
 from ginc.data.reference import pickles
 from ginc.data.reference.ablations import corpus_settings, first_impossible
+from ginc.data.reference.conditions import plausible_conditions
 from ginc.data.world_file import (
     WORLD_FILE,
     parse_ginc_world,
@@ -76,12 +77,7 @@ def read_reference(source: Path, given: dict[str, Any], out: Path) -> tuple[Data
                 "and the parameters are not of one dataset"
             )
 
-    sets = {}
-    for condition, prefix in reference.PROMPT_FILES.items():
-        for path in source.glob(f"{prefix}{reference.PROMPT_INFIX}*.json"):
-            for prompts in _read_prompts(path, world, condition):
-                sets[condition, prompts.example_length, prompts.n_examples] = prompts
-    sets = dict(sorted(sets.items()))
+    sets = _read_prompt_files(source, world, trusts_names=manifest["kind"] == "export")
     digest = hashlib.sha256(repr((world.fingerprint(whole=True), list(sets))).encode())
     for part in (train, validation, *sets.values()):
         for array in vars(part).values():
@@ -98,7 +94,7 @@ def _read_world(source: Path) -> GincWorld:
             raise GincError(f"its ids should run from 0, with {reference.END_OF_TEXT} first")
     content: dict[str, Any] = {
         "vocabulary": sorted(ids, key=ids.get)[1:],
-        "memory": memory.astype(np.int64),
+        "memory": memory,
     }
     for key, prefix in (("concepts", "id"), ("unseen_concepts", "ood")):
         if key == "unseen_concepts" and not any(source.glob("ood_*.pkl")):
@@ -108,15 +104,13 @@ def _read_world(source: Path) -> GincWorld:
         with files.reading(path):
             if len(chains) != len(starts) or any(each.size != memory.size for each in starts):
                 raise GincError(f"it does not match {prefix}_hmms.pkl and {_MEMORY}")
-            for _, entities in chains:
-                if not np.array_equal(content.setdefault("entity_transitions", entities), entities):
-                    raise GincError(
-                        "its concepts have different entity chains, and ginc's share one"
-                    )
-        content[key] = [
-            {"start": start.reshape(memory.shape), "property_transitions": chain}
-            for start, (chain, _) in zip(starts, chains, strict=True)
-        ]
+        content[key] = []
+        for start, (properties, entities) in zip(starts, chains, strict=True):
+            concept = {"start": start.reshape(memory.shape), "property_transitions": properties}
+            # The first entity chain is the world's. With `--prior_values` the others differ.
+            if not np.array_equal(content.setdefault("entity_transitions", entities), entities):
+                concept["entity_transitions"] = entities
+            content[key].append(concept)
     with files.reading(source, TypeError):
         return parse_ginc_world(content)
 
@@ -142,9 +136,10 @@ def _read_rows(path: Path, world: GincWorld) -> Iterator[tuple[str, dict[str, An
 
 
 def _number(where: str, name: str, value: Any, low: int, high: float) -> int:
-    if type(value) is not int or not low <= value < high:
+    number = checks.as_integer(value)
+    if number is None or not low <= number < high:
         raise GincError(f"{where}: {name} should be from {low} to {high - 1}, not {value!r}")
-    return value
+    return number
 
 
 def _read_documents(path: Path, world: GincWorld) -> Documents:
@@ -170,13 +165,75 @@ def _read_documents(path: Path, world: GincWorld) -> Documents:
     )
 
 
-def _read_prompts(path: Path, world: GincWorld, condition: str) -> Iterator[Prompts]:
-    """A set for each number of examples in the file."""
+class _PromptRecord(NamedTuple):
+    """One line of a file of prompts, before its condition is known."""
+
+    where: str
+    tokens: np.ndarray
+    """(position,)"""
+    label: int
+    concept: int
+    first_property: Any
+    """`slot_pattern[0]`, not yet checked: a `reference-ood` prompt needs none."""
+
+
+def _read_prompt_files(
+    source: Path, world: GincWorld, trusts_names: bool
+) -> dict[tuple[str, int, int], Prompts]:
+    """Read every file of prompts in a folder.
+
+    Args:
+        source: The folder.
+        world: The world that its parameters describe.
+        trusts_names: Whether a file's name settles its condition, as it does in ginc's exports.
+
+    Returns:
+        The sets, in order of (condition, example length, number of examples).
+    """
+    sets, paths = {}, {}
+    for condition, prefix in reference.PROMPT_FILES.items():
+        for path in sorted(source.glob(f"{prefix}{reference.PROMPT_INFIX}*.json")):
+            for prompts in _read_prompts(path, world, condition, trusts_names):
+                key = (prompts.condition, prompts.example_length, prompts.n_examples)
+                if key in sets:
+                    raise GincError(
+                        f"{paths[key]} and {path} both hold {prompts.condition} prompts of "
+                        f"example length {prompts.example_length}; move one of them away"
+                    )
+                sets[key], paths[key] = prompts, path
+    return dict(sorted(sets.items()))
+
+
+def _read_prompts(
+    path: Path, world: GincWorld, named_condition: str, trusts_name: bool
+) -> list[Prompts]:
+    """A set for each number of examples in the file, under the first condition that fits."""
     ending = path.stem.split(reference.PROMPT_INFIX)[1]
     if not ending.isdecimal() or (length := int(ending)) < 2:
         raise GincError(f"the name of {path} should end with an example length")
     with files.reading(path):
-        source = source_world(world, condition)
+        n_concepts = source_world(world, named_condition).n_concepts
+    groups = _read_prompt_records(path, world, length, n_concepts)
+    conditions = [named_condition]
+    if named_condition == "reference-ood" and not trusts_name:
+        batches = [_tokens_and_concepts(records) for records in groups.values()]
+        conditions = plausible_conditions(world, batches, length)
+    refusals = []
+    for condition in conditions:
+        try:
+            return [
+                _labelled_prompts(records, world, condition, length, n_examples)
+                for n_examples, records in groups.items()
+            ]
+        except GincError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
+
+
+def _read_prompt_records(
+    path: Path, world: GincWorld, length: int, n_concepts: int
+) -> dict[int, list[_PromptRecord]]:
+    """The lines of a file whose examples have `length` tokens, by their number of examples."""
     groups = defaultdict(list)
     for where, row, ids in _read_rows(path, world):
         count = _number(where, "n_examples", row.get("n_examples"), 0, np.inf)
@@ -185,26 +242,44 @@ def _read_prompts(path: Path, world: GincWorld, condition: str) -> Iterator[Prom
             raise GincError(f"{where} is not {count} examples of {length} tokens and a query")
         if row.get("label") not in world.vocabulary:
             raise GincError(f"{where} has the unknown label {row.get('label')!r}")
-        start = ANY_START
-        if condition != "reference-ood":
-            pattern = row.get("slot_pattern")
-            first = pattern[0] if isinstance(pattern, list) and pattern else None
-            start = _number(where, "slot_pattern[0]", first, 1, world.n_properties)
-        concept = _number(where, "hmm_id", row.get("hmm_id"), 0, source.n_concepts)
-        groups[count].append((where, ids, world.vocabulary.index(row["label"]), concept, start))
+        label = world.vocabulary.index(row["label"])
+        concept = _number(where, "hmm_id", row.get("hmm_id"), 0, n_concepts)
+        pattern = row.get("slot_pattern")
+        first_property = pattern[0] if isinstance(pattern, list) and pattern else None
+        groups[count].append(_PromptRecord(where, ids, label, concept, first_property))
+    return groups
 
-    for count, group in groups.items():
-        places, tokens, theirs, concepts, starts = map(np.array, zip(*group, strict=True))
-        labels = np.empty((len(group), count + 1), dtype=np.int64)
-        prompts = Prompts(tokens, labels, concepts, starts, length, condition, world)
-        inputs = prompts.examples()[..., :-1]
-        labels[:] = true_labels(source, concepts, starts, inputs)
-        # Rounding may have broken a tie the other way for them. Theirs then stands.
-        for rows, outputs in true_outputs(source, concepts, starts, inputs[:, -1:]):
-            at, is_impossible = np.arange(len(rows)), np.isnan(outputs[:, 0, 0])
-            is_right = outputs[at, 0, theirs[rows]] > outputs[at, 0, labels[rows, -1]] - 1e-9
-            is_right |= is_impossible & (theirs[rows] == DELIMITER) & (starts[rows] == ANY_START)
-            for where in places[rows[~is_right]]:
-                raise GincError(f"the label on {where} is not its concept's most probable output")
-        labels[:, -1] = theirs
-        yield prompts
+
+def _tokens_and_concepts(records: list[_PromptRecord]) -> tuple[np.ndarray, np.ndarray]:
+    """(prompt, position) and (prompt,)"""
+    tokens = np.array([record.tokens for record in records])
+    return tokens, np.array([record.concept for record in records])
+
+
+def _labelled_prompts(
+    records: list[_PromptRecord], world: GincWorld, condition: str, length: int, n_examples: int
+) -> Prompts:
+    """Label every query of these records, and check the file's labels against the last ones."""
+    source = source_world(world, condition)
+    tokens, concepts = _tokens_and_concepts(records)
+    theirs = np.array([record.label for record in records])
+    starts = np.full(len(records), ANY_START)
+    if condition != "reference-ood":
+        starts[:] = [
+            _number(record.where, "slot_pattern[0]", record.first_property, 1, world.n_properties)
+            for record in records
+        ]
+    labels = np.empty((len(records), n_examples + 1), dtype=np.int64)
+    prompts = Prompts(tokens, labels, concepts, starts, length, condition, world)
+    inputs = prompts.examples()[..., :-1]
+    labels[:] = true_labels(source, concepts, starts, inputs)
+    # Rounding may have broken a tie the other way for them. Theirs then stands.
+    for rows, outputs in true_outputs(source, concepts, starts, inputs[:, -1:]):
+        at, is_impossible = np.arange(len(rows)), np.isnan(outputs[:, 0, 0])
+        is_right = outputs[at, 0, theirs[rows]] > outputs[at, 0, labels[rows, -1]] - 1e-9
+        is_right |= is_impossible & (theirs[rows] == DELIMITER) & (starts[rows] == ANY_START)
+        if not is_right.all():
+            where = records[rows[~is_right][0]].where
+            raise GincError(f"the label on {where} is not its concept's most probable output")
+    labels[:, -1] = theirs
+    return prompts
