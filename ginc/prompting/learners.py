@@ -51,5 +51,8 @@ def random_forest(shown: Demonstrations, n_tokens: int) -> np.ndarray:
 
 def _vote(shown: Demonstrations, weights: np.ndarray, n_tokens: int) -> np.ndarray:
     """Each example's output gets its weight (prompt, query, example)."""
-    totals = np.maximum(weights @ (shown.outputs[..., None] == np.arange(n_tokens)), 0)
-    return totals / totals.sum(axis=2, keepdims=True)
+    outputs = np.unique(shown.outputs)  # one-hot vectors of the whole vocabulary could be huge
+    totals = np.zeros((*weights.shape[:2], n_tokens))
+    totals[..., outputs] = np.maximum(weights @ (shown.outputs[..., None] == outputs), 0)
+    totals /= totals.sum(axis=2, keepdims=True)
+    return totals

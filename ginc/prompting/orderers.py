@@ -6,6 +6,7 @@ from scipy.special import entr
 from ginc.data.prompts import most_probable
 from ginc.prompting.demonstrations import Demonstrations
 from ginc.prompting.lab import Lab
+from ginc.prompting.scores import Scores
 
 N_CANDIDATES = 24
 _PROBE_TEMPERATURE = 2.0
@@ -29,7 +30,7 @@ def reverse(shown: Demonstrations, _: Lab) -> Demonstrations:
 def global_entropy(shown: Demonstrations, lab: Lab) -> Demonstrations:
     """The order whose answers to the probes are the most evenly spread."""
     orders, scores = _probe(shown, lab)
-    answers = most_probable(scores)
+    answers = scores.reduce(most_probable).reshape(len(shown), N_CANDIDATES, -1)
     shares = (answers[..., None] == answers[..., None, :]).mean(axis=3)
     return shown.take(best(orders, -np.log(shares).mean(axis=2))[:, 0])
 
@@ -37,11 +38,12 @@ def global_entropy(shown: Demonstrations, lab: Lab) -> Demonstrations:
 def local_entropy(shown: Demonstrations, lab: Lab) -> Demonstrations:
     """The order that is least sure of its answers to the probes."""
     orders, scores = _probe(shown, lab)
-    return shown.take(best(orders, entr(np.exp(scores)).sum(axis=(2, 3)))[:, 0])
+    entropies = scores.reduce(lambda piece: entr(np.exp(piece)).sum(axis=(1, 2)))
+    return shown.take(best(orders, entropies.reshape(len(shown), N_CANDIDATES))[:, 0])
 
 
-def _probe(shown: Demonstrations, lab: Lab) -> tuple[np.ndarray, np.ndarray]:
-    """Orders (prompt, order, example), and their answers (prompt, order, probe, token).
+def _probe(shown: Demonstrations, lab: Lab) -> tuple[np.ndarray, Scores]:
+    """Orders (prompt, order, example), and their answers (prompt * order, probe, token).
 
     The model continues each order with one input, and all orders answer all those.
     """
@@ -50,8 +52,7 @@ def _probe(shown: Demonstrations, lab: Lab) -> tuple[np.ndarray, np.ndarray]:
     width = shown.queries.shape[2]
     probes = lab.model.generate(tried.stems(), width, lab.random, _PROBE_TEMPERATURE)
     probes = probes.reshape(len(shown), N_CANDIDATES, width).repeat(N_CANDIDATES, axis=0)
-    scores = lab.model.answers(tried.asking(probes))
-    return orders, scores.reshape(len(shown), N_CANDIDATES, N_CANDIDATES, -1)
+    return orders, lab.model.scores(tried.asking(probes))
 
 
 def genetic(shown: Demonstrations, lab: Lab) -> Demonstrations:

@@ -83,7 +83,8 @@ def vote_k(pool: Demonstrations, lab: Lab) -> Demonstrations:
         return chosen
 
     first = np.stack([choose(~is_chosen) for _ in range(max(1, budget // 4))], axis=1)
-    confidence = lab.model.answers(pool.take(first).asking(pool.inputs)).max(axis=2)
+    scores = lab.model.scores(pool.take(first).asking(pool.inputs))
+    confidence = scores.reduce(lambda piece: piece.max(axis=2))
     ranks = np.where(is_chosen, np.inf, confidence).argsort(axis=1, kind="stable").argsort(axis=1)
     n_left = budget - first.shape[1]
     buckets = ranks * n_left // max(n_left, int((1 - _TOO_CONFIDENT) * (count - first.shape[1])))

@@ -16,10 +16,12 @@ from ginc.evaluation.predictor import Batch, as_predictor
 from ginc.evaluation.scorer import Scored, pretraining_of
 from ginc.prompting import Demonstrations, Lab, Method
 from ginc.prompting.reader import Reader
+from ginc.prompting.scores import PieceFunction, Scores
 from ginc.studies.resampling import Bootstrap
 
 N_QUERIES = 4
 _SPARE, _MOST_QUERIES, _USUAL_PROMPTS = 32, 50, 400
+_MOST_SCORES_HELD = 2**22
 
 Rows = Iterator[dict[str, Any]]
 Methods = Mapping[str, Method]
@@ -39,22 +41,43 @@ def with_own(methods: Methods, own: Methods | None) -> dict[str, Method]:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
+    """How one predictor answered the queries, after one method."""
+
     shown: Demonstrations
-    scores: np.ndarray
-    """(prompt, query, answer): log-probabilities"""
+    source: np.ndarray | Scores
+    """Log-probabilities (prompt of `shown`, query, answer): held whole, or computed at each use."""
     columns: dict[str, Any]
     n_passes: float = 0
     """That the method took for each prompt, before any query was answered."""
+    n_prompts: int | None = None
+    """Of the trials, where `shown` may have more: a method can give each query its own prompt."""
+
+    def reduce(self, function: PieceFunction) -> np.ndarray:
+        """(prompt, query, ...): apply a function to the log-probabilities, piece by piece."""
+        if isinstance(self.source, Scores):
+            values = self.source.then(function).whole()
+        else:
+            values = function(slice(None), self.source)
+        return values.reshape(self.n_prompts or len(self.shown), -1, *values.shape[2:])
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """(prompt, query, answer): log-probabilities. With a large vocabulary, use `reduce`."""
+        return self.reduce(lambda _, piece: piece)
 
     @cached_property
     def answers(self) -> np.ndarray:
         """(prompt, query). A tie goes to the lowest name: the answers' own ids would be a hint."""
-        if self.shown.names is None:
-            return most_probable(self.scores)
-        order = self.shown.names.argsort(axis=1, kind="stable")
-        scores = self.scores.reshape(len(order), -1, order.shape[1])
-        found = most_probable(np.take_along_axis(scores, order[:, None], axis=2))
-        return np.take_along_axis(order, found, axis=1).reshape(self.scores.shape[:2])
+
+        def choose(rows: slice, piece: np.ndarray) -> np.ndarray:
+            if self.shown.names is None:
+                return most_probable(piece)
+            names = np.broadcast_to(self.shown.names, (len(self.shown), piece.shape[2]))
+            order = names[rows].argsort(axis=1, kind="stable")
+            places = most_probable(np.take_along_axis(piece, order[:, None], axis=2))
+            return np.take_along_axis(order, places, axis=1)
+
+        return self.reduce(choose)
 
 
 class Trials:
@@ -131,9 +154,11 @@ class Trials:
         if not reader.can_read(shown, channel):
             return None
         n_passes = (reader.n_passes - before) / len(self.labels)
-        scores = reader.channel_answers(shown) if channel else reader.answers(shown)
+        scores = reader.channel_scores(shown) if channel else reader.scores(shown)
         columns = reader.details | {"example_length": self.length, "n_examples": shown.n_examples}
-        return Outcome(shown, scores.reshape(*self.labels.shape, -1), columns, n_passes)
+        is_small = self.labels.size * self.world.vocab_size <= _MOST_SCORES_HELD
+        source = scores.whole() if is_small else scores
+        return Outcome(shown, source, columns, n_passes, len(self.labels))
 
     def accuracy(self, outcome: Outcome) -> np.ndarray:
         return self.bootstrap.mean(outcome.answers == self.labels)
