@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test setup benchmark gpu-check slurm-check fault-check install-check
+.PHONY: run test setup benchmark gpu-check slurm-check fault-check install-check lowest-check
 
 run: setup
 	$(BIN)/ginc run quickstart --out runs/quickstart
@@ -38,3 +38,15 @@ fault-check: setup
 
 install-check: setup
 	$(BIN)/python tests/test_install.py
+
+# The smoke config on the lowest versions that pyproject.toml allows, in a scratch environment.
+lowest-check:
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; bin=$$scratch/venv/bin; \
+	$(PYTHON) -m venv $$scratch/venv; \
+	$$bin/pip install --quiet --disable-pip-version-check uv; \
+	$$bin/uv pip install --python $$bin/python --resolution lowest-direct -r pyproject.toml; \
+	$$bin/uv pip install --python $$bin/python --no-deps .; \
+	cd $$scratch; \
+	$$bin/ginc check smoke --world.n_concepts=3 --out check; \
+	$$bin/ginc run smoke --out run; \
+	$$bin/ginc study bayes run

@@ -6,23 +6,24 @@ Train such a model on the files of `ginc export`. With no folder, a small untrai
 """
 
 import sys
+from pathlib import Path
 
 import torch
+from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, GPT2Config
 
 import ginc
 
 
 class HuggingFace(torch.nn.Module):
-    """Tokens to log-probabilities. As a module, it also offers its layers to the probes."""
+    """Tokens to logits. As a module, it also offers its layers to the probes."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        logits = self.model(tokens + 1).logits
-        return logits.log_softmax(dim=-1).roll(-1, dims=-1)  # special tokens go after the world's
+        return self.model(tokens + 1).logits.roll(-1, dims=-1)  # special tokens go last
 
     def untrained(self) -> "HuggingFace":
         """The probes' control."""
@@ -32,6 +33,16 @@ class HuggingFace(torch.nn.Module):
 world = ginc.load_world("paper")
 if sys.argv[1:]:
     model = AutoModelForCausalLM.from_pretrained(sys.argv[1], local_files_only=True)
+    if (path := Path(sys.argv[1], "tokenizer.json")).exists():
+        ids = Tokenizer.from_file(str(path)).get_vocab()
+        has_our_ids = all(ids.get(name) == token + 1 for token, name in enumerate(world.vocabulary))
+    else:  # the size of its vocabulary is all that there is to go by
+        has_our_ids = model.config.vocab_size == world.vocab_size + 1
+    if not has_our_ids:
+        sys.exit(
+            f"{sys.argv[1]} lacks the tokenizer that `ginc export` writes, so its scores would mean"
+            " nothing. Train a model on the export, and keep that tokenizer.json in its folder."
+        )
 else:
     torch.manual_seed(0)
     sizes = {"n_layer": 2, "n_embd": 32, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}

@@ -1,12 +1,14 @@
 """The `ginc` command. Each subcommand calls the Python function of its name."""
 
+import itertools
 import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import ginc
 from ginc.errors import GincError
@@ -37,14 +39,57 @@ Published = Annotated[
 ]
 
 
-@app.command()
+class TakesSettings(TyperCommand):
+    """A command that also takes `KEY=VALUE` as `--KEY=VALUE`, which is how a W&B sweep passes it.
+
+    Any other option is left to the parser, so a mistyped `--out` gets its usual error.
+    """
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [param for param in self.params if param.param_type_name == "option"]
+        option_names = {name for option in options for name in option.opts}
+        n_missing = len(self.params) - len(options) - 1  # arguments that precede the overrides
+
+        rewritten: list[str] = []
+        overrides: list[str] = []  # held back until those arguments have come
+        arguments = iter(args)
+        for argument in arguments:
+            name = argument.partition("=")[0]
+            if argument == "--":
+                rewritten += [argument, *arguments]
+                n_missing = 0
+            elif argument in option_names:
+                rewritten += [argument, *itertools.islice(arguments, 1)]
+            elif name.startswith("--") and name not in option_names and _is_setting(name[2:]):
+                override = argument.removeprefix("--")
+                if argument == name:  # `--train.steps 500`
+                    override = "=".join([override, *itertools.islice(arguments, 1)])
+                overrides.append(override)
+            else:
+                rewritten.append(argument)
+                if not argument.startswith("-"):
+                    n_missing -= 1
+            if n_missing <= 0:
+                rewritten += overrides
+                overrides.clear()
+        return super().parse_args(ctx, rewritten)
+
+
+def _is_setting(name: str) -> bool:
+    """Whether `name` is meant as a setting. One without its section gets the error that adds it."""
+    from ginc.config.parsing import KEYS
+
+    return "." in name or name == "grid" or any(name in key.split(".") for key in KEYS)
+
+
+@app.command(cls=TakesSettings)
 def run(config: Config, out: Out, overrides: Overrides = None, published: Published = None) -> None:
     """Generate, train, evaluate and report; resumes where it stopped."""
     ginc.run(config, overrides or [], out=out, published=published)
     _point_to_report(out)
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def check(
     config: Config,
     overrides: Overrides = None,
@@ -52,11 +97,11 @@ def check(
         Path | None, typer.Option(metavar="DIR", help="Also save the table and figures here.")
     ] = None,
 ) -> None:
-    """Say what a config's world allows, before any training."""
+    """Say what a config's world allows, or each world of a grid, before any training."""
     ginc.check(config, overrides or [], out=out)
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def generate(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Write a dataset: the world, documents and prompts."""
     from ginc.data.preview import preview
@@ -64,14 +109,14 @@ def generate(config: Config, out: Out, overrides: Overrides = None) -> None:
     print(preview(ginc.generate(config, overrides or [], out=out)))
 
 
-@app.command()
+@app.command(cls=TakesSettings)
 def train(config: Config, out: Out, overrides: Overrides = None) -> None:
     """Train, without the final evaluation; resumes where it stopped."""
     ginc.train(config, overrides or [], out=out)
     print(f"Trained. To score it: ginc eval {shlex.quote(str(out))}")
 
 
-@app.command(name="eval")
+@app.command(name="eval", cls=TakesSettings)
 def evaluate(
     folder: Runs,
     overrides: Annotated[
@@ -103,7 +148,10 @@ def report(
     _point_to_report(out or folders[0])
 
 
-@app.command(epilog="\b\nStudies:\n" + "\n".join(f"  {name}: {STUDIES[name]}" for name in STUDIES))
+@app.command(
+    cls=TakesSettings,
+    epilog="\b\nStudies:\n" + "\n".join(f"  {name}: {STUDIES[name]}" for name in STUDIES),
+)
 def study(
     name: Annotated[str, typer.Argument(metavar="NAME", help="One of the studies below.")],
     folder: Runs,
@@ -117,7 +165,7 @@ def study(
     _point_to_report(folder)
 
 
-@app.command(name="import")
+@app.command(name="import", cls=TakesSettings)
 def import_dataset(
     source: Annotated[
         Path, typer.Argument(metavar="SOURCE", help="A folder from the code of Xie et al.")

@@ -1,18 +1,28 @@
 """Files and folders that appear whole or not at all, and say which format they hold."""
 
+import errno
 import json
 import os
 import reprlib
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ginc.errors import GincError
+from ginc.progress import working
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 FORMAT_VERSION = 1
 MANIFEST = "ginc.json"
+
+_LOCK_WAIT_SECONDS = 2.0  # the workers of a killed command take a moment to follow it
+# NFS clients may cache a file's times for 60 s, and so see a renewal that late.
+_LEASE_SECONDS = 90.0
+_NO_SYSTEM_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
 PathLike = str | os.PathLike[str]
 
@@ -27,7 +37,8 @@ def atomic(path: Path) -> Iterator[Path]:
         yield scratch
         # Flushed first: after a power cut, a renamed file could otherwise be empty.
         for written in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
-            with written.open("rb") as file:
+            # Windows flushes only what is open for writing, which a read-only copy cannot be.
+            with suppress(PermissionError), written.open("r+b") as file:
                 os.fsync(file.fileno())
         scratch.replace(path)
     except OSError as error:  # a failed write does not name its file
@@ -104,16 +115,47 @@ def check_same_settings(folder: Path, stored: dict[str, Any], wanted: dict[str, 
 
 @contextmanager
 def locked(folder: Path, name: str = ".lock") -> Iterator[None]:
-    """Be the only writer of `folder`. The system frees the lock if the process dies."""
-    from filelock import FileLock, Timeout
+    """Be the only writer of `folder`. A process that is killed does not keep others out.
+
+    Args:
+        folder: The folder to write, which is made if need be.
+        name: The lock's file in it.
+
+    Raises:
+        GincError: Another process holds the lock.
+    """
+    from filelock import Timeout
 
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / name)
     try:
-        lock.acquire(timeout=2)  # the workers of a killed command take a moment to follow it
+        lock = _acquire(folder / name)
     except Timeout:
         raise GincError(f"another ginc command is writing to {folder}") from None
     try:
         yield
     finally:
         lock.release()
+
+
+def _acquire(path: Path) -> "BaseFileLock":
+    """Take the system's lock, which dies with its process, or a lease where there is no such lock.
+
+    Some cluster file systems have no `flock`. filelock's own fallback is then a marker file, which
+    stays for good if its holder was killed on another node, as Slurm jobs are. A lease lapses once
+    its holder stops renewing it.
+    """
+    from filelock import FileLock, SoftFileLease, SoftFileLock
+
+    if FileLock is not SoftFileLock:  # they are the same where Python has no system locks at all
+        lock = FileLock(path, fallback_to_soft=False)
+        try:
+            lock.acquire(timeout=_LOCK_WAIT_SECONDS)
+            return lock
+        except OSError as error:
+            if error.errno not in _NO_SYSTEM_LOCKS:
+                raise
+    # A file of its own: the system lock's empty file would pass for a holder's marker.
+    lease = SoftFileLease(path.with_name(f"{path.name}.lease"), lease_duration=_LEASE_SECONDS)
+    with working(f"waiting for the lock on {path.parent}"):
+        lease.acquire(timeout=_LEASE_SECONDS + _LOCK_WAIT_SECONDS)
+    return lease

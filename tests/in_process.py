@@ -40,12 +40,16 @@ class InProcessPool:
 
     capacity, poll_seconds = 1, 0
 
+    def __init__(self):
+        self.ended = []
+
     def start(self, job):
         work_here(job)
-        self.job = job
+        self.ended.append((job, ""))
 
     def finished(self):
-        return [(self.job, "")]
+        ended, self.ended = self.ended, []
+        return ended
 
     def stop(self):
         pass

@@ -7,6 +7,8 @@ import oracles
 import pytest
 
 import ginc
+from ginc.evaluation.results import read_results
+from ginc.reporting import check_figures
 
 SETTINGS = {"vocab_size": 4, "n_entities": 2, "n_properties": 3, "n_concepts": 2, "seed": 1}
 SETTINGS |= {"transition_floor": 0.2, "start_temperature": 0.5}
@@ -79,6 +81,31 @@ def test_edge_sizes_are_checked(change):
     assert ginc.check(CONFIG, change, "prompts.n_prompts=20")["value"].notna().all()
 
 
-def test_a_grid_of_worlds_is_refused():
-    with pytest.raises(ginc.GincError, match=r"add world\.vocab_size=VALUE"):
-        ginc.check("vocabulary")
+def test_a_grid_is_checked_once_for_each_distinct_variant(tmp_path, capsys, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(check_figures, "save_check_figures", lambda *given: drawn.append(given[2]))
+    monkeypatch.setattr("ginc.studies.check._TOKENS", 100)
+    config = CONFIG | {"prompts.n_prompts": 20}
+    variants = {"clean": {}, "noisy": {"corpus.noise": 0.5}, "three": {"world.n_concepts": 3}}
+    grid = {"grid.model.kind": ["transformer", "lstm"], "grid.data": variants}
+
+    table = ginc.check(config, grid, out=tmp_path / "grid")
+    printed = capsys.readouterr().out
+    assert list(table["run"].unique()) == list(variants)
+    assert drawn == [tmp_path / "grid" / name / "figures" for name in variants]
+    assert len(read_results(tmp_path / "grid" / "results.csv")) == len(table)
+
+    ginc.check(config, variants["noisy"], out=tmp_path / "alone")
+    assert f"== noisy ==\n\n{capsys.readouterr().out}" in printed
+    alone, in_grid = (tmp_path / name / "results.csv" for name in ("alone", "grid/noisy"))
+    assert alone.read_bytes() == in_grid.read_bytes()
+
+    for overrides, folder, message in [
+        (grid | {"world.seed": 2}, "grid", "world.seed is 1 there and 2 here"),
+        (grid, "alone", "the check of one world"),
+        ({}, "grid", "the check of a grid"),
+        ({"grid.world.n_unseen_concepts": [1, 0]}, "new", "no unseen concepts"),
+    ]:
+        with pytest.raises(ginc.GincError, match=message):
+            ginc.check(config, overrides, out=tmp_path / folder)
+    assert not capsys.readouterr().out and not (tmp_path / "new").exists()

@@ -1,8 +1,12 @@
+import numpy as np
 import pytest
+from in_process import TINY
 
 import ginc
+from ginc import files
 from ginc.config.loading import load_runs, named_configs
-from ginc.experiment import preflight
+from ginc.config.parsing import WHOLE_NUMBER_KEYS
+from ginc.experiment import commands, preflight
 
 
 @pytest.mark.parametrize("name", named_configs())
@@ -102,3 +106,43 @@ def test_a_grid_expands_and_overrides_win():
         load_runs(config, {"model.width": 8})
     with pytest.raises(ginc.GincError, match="1,000,000 runs"):
         load_runs({"grid": {"train.seed": range(1000), "corpus.seed": range(1000)}})
+
+
+def test_every_whole_number_may_be_written_with_a_point_or_an_exponent():
+    assert {"train.steps", "model.width", "prompts.n_examples"} < WHOLE_NUMBER_KEYS
+    for key in WHOLE_NUMBER_KEYS - {"world.n_memories"}:  # which needs world.n_chains
+        base = {"launch.slurm": True, "model.kind": "lstm", "world.n_unseen_concepts": 0}
+        if key == "world.n_chains":
+            base["world.n_concepts"] = 4
+        expected = load_runs(base, f"{key}=4")
+        for spelling in ("4.0", "4.", "4e0", "0.4E+1", "40e-1"):
+            assert load_runs(base, f"{key}={spelling}") == expected
+        assert load_runs(base, {key: np.float32(4)}) == expected
+
+
+@pytest.mark.parametrize("counts", ["1.0, 1e1", [1.0, "10."], np.array([1.0, 10.0])])
+def test_whole_numbers_in_lists_and_grids_have_one_spelling(counts):
+    assert load_runs({"prompts.n_examples": counts})[""].prompts.n_examples == [1, 10]
+    assert list(load_runs({"grid.train.seed": counts})) == ["train.seed=1", "train.seed=10"]
+    with pytest.raises(ginc.GincError, match="lists a value twice"):
+        load_runs({"grid.train.seed": [3, 3.0]})
+
+
+def test_a_variant_keeps_a_name_in_any_script():
+    labels = ["été", "小" * 30, "छोटा", "cafe\N{COMBINING ACUTE ACCENT}", "é/b,c"]
+    variants = {label: {"train.seed": seed} for seed, label in enumerate(labels)}
+    assert list(load_runs({"grid.name": variants})) == [*labels[:3], "café", "é%2Fb%2Cc"]
+    for label in ("..", "", "小" * 70):
+        with pytest.raises(ginc.GincError, match="cannot be its folder"):
+            load_runs({"grid.name": {label: {}}})
+
+
+def test_a_grid_with_quoted_names_is_resumed_under_them(tmp_path, monkeypatch):
+    """Version 0.1.0 quoted every letter outside ASCII, and kept the point of `1.0`."""
+    monkeypatch.setattr(commands, "_finish", lambda *_: None)  # lay the grid out, and train nothing
+    stored = ["caf%C3%A9,train.seed=1.0"]
+    files.write_manifest(tmp_path, "grid", runs=stored)
+    grid = {"grid.name": {"café": {}}, "grid.train.seed": [1.0, 2.0]}
+    ginc.train(TINY, grid, out=tmp_path)
+    assert files.read_manifest(tmp_path)["runs"] == [*stored, "café,train.seed=2"]
+    assert (tmp_path / stored[0] / "config.yaml").exists()

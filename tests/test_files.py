@@ -1,5 +1,9 @@
+import errno
 import json
+import os
+import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -77,6 +81,34 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         scratch.write_text("half")
         raise OSError("full")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_files_are_flushed_while_open_for_writing_as_windows_demands(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.write(descriptor, b"")))
+    files.write_text(tmp_path / "a", "whole")
+    assert flushed and (tmp_path / "a").read_text() == "whole"
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_without_flock_a_live_writer_holds_a_folder_and_a_dead_one_does_not(
+    code, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(code, os.strerror(code))))
+    monkeypatch.setattr(files, "_LEASE_SECONDS", 0.3)
+    monkeypatch.setattr(files, "_LOCK_WAIT_SECONDS", 0.15)
+    (tmp_path / ".lock").touch()  # as a folder has that was copied from another file system
+    marker = tmp_path / ".lock.lease"
+    with files.locked(tmp_path):
+        record = marker.read_text()
+        if code == errno.ENOSYS:  # once is enough, since it waits out the lease
+            with pytest.raises(ginc.GincError, match="another ginc"), files.locked(tmp_path):
+                pass
+    # What a job leaves that is killed on another node, where its process cannot be looked up.
+    marker.write_text(re.sub("host=.*", "host=another-node", record))
+    monkeypatch.setattr(files, "_LOCK_WAIT_SECONDS", 5)
+    with files.locked(tmp_path):
+        assert "another-node" not in marker.read_text()
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,28 @@ def test_a_file_from_a_spreadsheet_gives_the_same_curves(runs, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        (CURVES.replace(",", ";"), "utf-8-sig"),
+        (CURVES.replace(",", ";").replace(".", ","), "utf-8"),
+        (CURVES.replace(",", "\t"), "utf-8"),
+        (CURVES.replace(",", "\t").replace("\n", "\r\n"), "utf-16"),
+        (CURVES.upper(), "utf-8"),
+        ("\n" + CURVES.replace("_", " ").title(), "utf-8"),
+        (CURVES.replace(",3,", ",3.0,").replace(",1\n", ",1.0\n"), "utf-8"),
+        ("\n".join(f'"{line}"'.replace(",", '"; "') for line in CURVES.splitlines()), "utf-8"),
+    ],
+    ids=["semicolons", "decimal commas", "tabs", "utf-16", "upper", "spaced", "3.0", "quoted"],
+)
+def test_every_usual_spelling_of_a_file_gives_the_same_table(content, encoding, tmp_path):
+    (tmp_path / "clean.csv").write_text(CURVES)
+    (tmp_path / "saved.csv").write_bytes(content.encode(encoding))
+    pd.testing.assert_frame_equal(
+        read_published(tmp_path / "saved.csv"), read_published(tmp_path / "clean.csv")
+    )
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (CURVES.replace("ci95_pct", "ci"), "one column ci95_pct"),
@@ -148,6 +170,10 @@ def test_a_file_from_a_spreadsheet_gives_the_same_curves(runs, tmp_path):
         (CURVES.replace(",3,0,", ",3,8,"), "gives this point twice"),
         (CURVES.splitlines()[0], "no rows"),
         ("", "cannot read"),
+        (CURVES.replace(",", " "), "commas, semicolons or tabs"),
+        (CURVES.replace("corpus", "Model"), "one column model"),
+        (CURVES.replace(",", ";").replace("11.5", "11,5"), "both '11,5' and '21.5'"),
+        (CURVES.replace(",", ";").replace(".5", "").replace("100", "1,000"), "or thousands"),
     ],
 )
 def test_a_bad_file_is_refused_before_training(content, message, tmp_path):

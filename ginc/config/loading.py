@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from ginc.config import parsing
+from ginc.config.names import run_name
 from ginc.config.parsing import Settings
 from ginc.config.schema import Config
 from ginc.errors import GincError
@@ -77,7 +77,10 @@ class Plan:
                 str(label): parsing.flatten(content or {}, folder)
                 for label, content in values.items()
             }
-        values = values.split(",") if isinstance(values, str) else values
+        if isinstance(values, str):
+            values = [part.strip() for part in values.split(",")]
+        elif hasattr(values, "tolist"):  # an array, such as np.linspace(2, 10, 5)
+            values = values.tolist()
         if name in self.axes and name not in parsing.KEYS:  # choose among named variants
             variants = self.axes[name]
             if not (isinstance(values, list) and values and {*map(str, values)} <= variants.keys()):
@@ -99,9 +102,9 @@ class Plan:
         runs: dict[str, Config] = {}
         names: dict[str, str] = {}
         for choices in itertools.product(*(axis.items() for axis in self.axes.values())):
-            name = ",".join(quote(label, safe="=+") for label, _ in choices)
-            if choices and (not name[:1].isalnum() or name == "figures" or len(name) > 200):
-                raise GincError(f"the grid names a run {name!r}, which cannot be its folder")
+            name = run_name(label for label, _ in choices) if choices else ""
+            if name in runs:
+                raise GincError(f"the grid lists a value twice, so two runs are named {name}")
             settings = dict(self.settings)
             for _, choice in choices:
                 settings |= choice

@@ -4,8 +4,9 @@ import difflib
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import yaml
 from pydantic import ValidationError
@@ -22,6 +23,42 @@ _MAX_BYTES = 4_000_000
 
 Settings = dict[str, Any]
 """Values by dotted key."""
+
+
+def _holds_integers(annotation: Any) -> bool:
+    return annotation is int or any(map(_holds_integers, get_args(annotation)))
+
+
+WHOLE_NUMBER_KEYS = frozenset(
+    f"{section}.{name}"
+    for section, settings in Config()
+    for name, field in type(settings).model_fields.items()
+    if _holds_integers(field.annotation)
+)
+"""The keys whose value is a whole number, or a list of them."""
+
+
+def as_whole(value: Any) -> Any:
+    """Read `3.0`, `"3."` or `"1e4"` as an integer, and likewise the items of a list.
+
+    Anything else comes back as it is, for the schema to refuse with the key's name.
+    """
+    if hasattr(value, "tolist"):  # an array or a scalar of NumPy's
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [_as_whole_number(part) for part in value]
+    return _as_whole_number(value)
+
+
+def _as_whole_number(value: Any) -> Any:
+    if not isinstance(value, str | Real):
+        return value
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return value
+    is_exact = abs(number) < 2**53
+    return int(number) if number.is_integer() and is_exact else value
 
 
 class _Loader(yaml.SafeLoader):
@@ -72,7 +109,8 @@ def _parse_override(override: str) -> tuple[str, Any]:
     if not equals:
         raise GincError(f"expected KEY=VALUE, such as train.steps=500, not {override!r}")
     try:
-        is_path = key in _PATH_KEYS and text != "null"  # a path may hold `#` or `: `
+        # A path may hold `#` or `: `, so it is not read as YAML. A W&B sweep writes null as None.
+        is_path = key in _PATH_KEYS and text not in ("null", "None")
         return key, text if is_path else yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError, RecursionError):
         raise GincError(f"{key}: cannot read the value {reprlib.repr(text)}") from None
@@ -128,6 +166,10 @@ def validate(settings: Settings) -> Config:
     sections: dict[str, dict[str, Any]] = {}
     for key, value in settings.items():
         section, name = key.split(".")
+        if key in WHOLE_NUMBER_KEYS:
+            if isinstance(DEFAULTS[key], list) and isinstance(value, str):
+                value = [part.strip() for part in value.split(",")]
+            value = as_whole(value)
         sections.setdefault(section, {})[name] = value
     try:
         return Config.model_validate(sections)

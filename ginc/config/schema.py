@@ -1,5 +1,8 @@
 """Every setting, with its default, its range and its meaning. docs/configs.md is made from this."""
 
+import re
+from numbers import Number
+from os import PathLike
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -12,13 +15,26 @@ def _as_list(value: Any) -> Any:
     """Let `5` and `3,5` stand for `[5]` and `[3, 5]`."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
-    return [value] if isinstance(value, int | float) else value
+    return [value] if isinstance(value, Number) else value
 
 
 def _has_weight(weights: list[float]) -> list[float]:
     if not any(weights):
         raise ValueError("needs a weight above 0")
     return weights
+
+
+def _as_slurm_value(value: Any) -> Any:
+    """Read true, false and null in any letter case. `NONE` stays: it is a word of Slurm's own."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, Number | PathLike):
+        value = str(value)
+    if not isinstance(value, str):
+        raise ValueError("should hold text, numbers, true, false or null")
+    if re.fullmatch(r"\d+\.0+", value):  # sbatch takes 90 and refuses 90.0
+        return value.partition(".")[0]
+    return {"true": True, "false": False, "null": None}.get(value.lower(), value)
 
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
@@ -31,6 +47,7 @@ Distinct = AfterValidator(lambda values: sorted(set(values)))
 Weights = Annotated[list[Amount], Listed, AfterValidator(_has_weight)]
 Counts = Annotated[list[Count], Field(min_length=1), Listed, Distinct]
 Condition = Literal["gold", "unseen", "reference-ood"]
+SlurmValue = Annotated[str | bool | None, BeforeValidator(_as_slurm_value)]
 
 
 class Section(BaseModel):
@@ -320,8 +337,9 @@ class LaunchConfig(Section):
     """Keep the weights of each step that is scored; by default for up to 5 M parameters."""
     slurm: bool = False
     """Submit each run as a Slurm job."""
-    slurm_options: dict[str, str] = {}
-    """Options for `sbatch`, such as `{partition: gpu, time: 90, mem: 16G}`."""
+    slurm_options: dict[str, SlurmValue] = {}
+    """Options for `sbatch`, such as `{partition: gpu, time: 90, mem: 16G}`. `true` is a bare
+    flag, and `false` or `null` is no flag."""
 
     @property
     def n_ranks(self) -> int:

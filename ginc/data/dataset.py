@@ -3,13 +3,14 @@
 import itertools
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ginc import checks, files
+from ginc import checks, files, fingerprints
 from ginc.config.keys import SEQUENCE_KEYS
 from ginc.config.parsing import DEFAULTS
 from ginc.config.schema import Config, PromptsConfig
@@ -23,6 +24,8 @@ from ginc.hmm import keys
 from ginc.progress import working
 
 _TOKENS_AT_ONCE = 2**25
+_CHECKED_ON_OPENING = 2**24  # bytes; reading larger files through would slow the opening
+_SPLITS = ("train", "validation")
 _PROMPT_ARRAYS = ("tokens", "labels", "concepts", "start_properties", "states")
 
 
@@ -39,9 +42,22 @@ class Dataset:
     settings: dict[str, Any]
     """What it was generated from, by dotted key. An imported one has only `corpus.*`."""
 
+    def check(self, *parts: str) -> None:
+        """Read files through, and name any that has changed since it was written.
+
+        Opening a dataset does that only for files of up to 16 MiB.
+
+        Args:
+            parts: any of `train`, `validation` and `prompts`; by default all.
+        """
+        for part in parts or (*_SPLITS, "prompts"):
+            for path in (self.folder / part).rglob("*.npy"):
+                fingerprints.check(self.folder / part, path)
+
     def checked_tokens(self) -> tuple[np.ndarray, np.ndarray]:
         """Those of training and validation, read through once: compiled loops will trust them."""
-        for split in ("train", "validation"):
+        self.check(*_SPLITS)
+        for split in _SPLITS:
             with files.reading(self.folder / split / "tokens.npy"):
                 checks.token_array(getattr(self, split).tokens, self.world.vocab_size)
         return self.train.tokens, self.validation.tokens
@@ -88,9 +104,10 @@ def scored_prompts(world: World, config: Config) -> Iterator[tuple[Prompts, list
     if not wanted.imported:
         yield from ((prompts, wanted.n_examples) for prompts in prompt_sets(world, wanted))
         return
-    stored = load_dataset(str(config.corpus.dataset)).imported_prompts
+    dataset = load_dataset(str(config.corpus.dataset))
+    dataset.check("prompts")
     for key in scored_sets(wanted):
-        yield stored[key].cut(wanted.n_prompts, key[-1]), [key[-1]]
+        yield dataset.imported_prompts[key].cut(wanted.n_prompts, key[-1]), [key[-1]]
 
 
 def data_settings(config: Config) -> dict[str, Any]:
@@ -127,11 +144,11 @@ def write_dataset(folder: Path, world: World, config: Config, with_prompts: bool
     conditions = prompt_conditions(world, config.prompts) if with_prompts else []
     sets = list(itertools.product(conditions, config.prompts.example_lengths))
     files.write_manifest(folder, "dataset", prompts=sets, settings=settings)
-    store_world(world, folder)
+    _store_world(world, folder)
 
     source = DocumentSource(pretraining)
     for split, (count, length) in splits.items():
-        with files.atomic(folder / split) as scratch, working(f"generating {split}") as note:
+        with _new_part(folder / split) as scratch, working(f"generating {split}") as note:
             stream = keys.stream("documents", split, corpus.seed)
             at_once = max(1, _TOKENS_AT_ONCE // (length + 64))
             for first in range(0, max(count, 1), at_once):
@@ -141,7 +158,7 @@ def write_dataset(folder: Path, world: World, config: Config, with_prompts: bool
                 _append(scratch, vars(documents), count)
 
     if sets and not (folder / "prompts").exists():
-        with files.atomic(folder / "prompts") as scratch, working("generating prompts"):
+        with _new_part(folder / "prompts") as scratch, working("generating prompts"):
             for prompts in prompt_sets(world, config.prompts, corpus.hidden_states):
                 _write_prompts(scratch, (prompts.condition, prompts.example_length), prompts)
 
@@ -159,15 +176,41 @@ def write_imported(dataset: Dataset, digest: str) -> None:
     files.write_manifest(
         folder, "dataset", prompts=sets, settings=dataset.settings, imported=digest
     )
-    store_world(dataset.world, folder)
+    _store_world(dataset.world, folder)
     for split, documents in (("train", dataset.train), ("validation", dataset.validation)):
         if not (folder / split).exists():
-            with files.atomic(folder / split) as scratch:
+            with _new_part(folder / split) as scratch:
                 _append(scratch, vars(documents), len(documents))
     if sets and not (folder / "prompts").exists():
-        with files.atomic(folder / "prompts") as scratch:
+        with _new_part(folder / "prompts") as scratch:
             for key, prompts in dataset.imported_prompts.items():
                 _write_prompts(scratch, key, prompts)
+
+
+def _store_world(world: World, folder: Path) -> None:
+    store_world(world, folder)
+    fingerprints.write(folder, fingerprints.of_files(folder, [folder / WORLD_FILE]))
+
+
+@contextmanager
+def _new_part(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder to fill with arrays. It appears whole, with their fingerprints."""
+    with files.atomic(folder) as scratch:
+        yield scratch
+        fingerprints.write(scratch, fingerprints.of_files(scratch, scratch.rglob("*.npy")))
+
+
+def dataset_fingerprint(folder: Path) -> str:
+    """Equal for datasets with the same world and documents, and the same prompts if imported.
+
+    Drawn prompts do not count, since a run draws its own.
+    """
+    is_imported = "imported" in files.read_manifest(folder)
+    content: dict[str, Any] = {"world": fingerprints.of_file(folder / WORLD_FILE)}
+    for name in (*_SPLITS, "prompts") if is_imported else _SPLITS:
+        part = folder / name
+        content[name] = fingerprints.read(part) or fingerprints.of_files(part, part.rglob("*.npy"))
+    return fingerprints.of_value(content)
 
 
 def _write_prompts(folder: Path, key: tuple, prompts: Prompts) -> None:
@@ -204,31 +247,36 @@ def load_dataset(folder: files.PathLike) -> Dataset:
     if manifest["kind"] != "dataset":
         raise GincError(f"{folder} is not a dataset; `ginc generate` makes one")
     world = read_world(folder / WORLD_FILE)
-    settings, is_imported = _stored_settings(manifest), "imported" in manifest
+    fingerprints.check(folder, folder / WORLD_FILE)
+    with files.reading(folder / files.MANIFEST, KeyError, TypeError):
+        settings, is_imported = _stored_settings(manifest), "imported" in manifest
+        prompt_keys = sorted(map(tuple, manifest["prompts"]))
 
-    def arrays(where: Path, *names: str) -> dict[str, Any]:
+    def arrays(part: Path, subfolder: str, *names: str) -> dict[str, Any]:
+        where = part / subfolder
         if not where.exists():
             raise GincError(f"{where} is missing; run the command that made {folder} again")
         found = {}
         for name in names:
             with files.reading(path := where / f"{name}.npy"):
                 found[name] = np.asarray(np.load(path, mmap_mode="r"))
+            if found[name].nbytes <= _CHECKED_ON_OPENING:
+                fingerprints.check(part, path)
         return found
 
     states = ["states"] * settings["corpus.hidden_states"]
     train, validation = (
-        Documents(**arrays(folder / split, "tokens", "concepts", *states))
-        for split in ("train", "validation")
+        Documents(**arrays(folder / split, "", "tokens", "concepts", *states)) for split in _SPLITS
     )
     names = [*_PROMPT_ARRAYS[:-1], *states * (not is_imported)]
     sets = {
         key: Prompts(
-            **arrays(folder / "prompts" / "-".join(map(str, key)), *names),
+            **arrays(folder / "prompts", "-".join(map(str, key)), *names),
             example_length=key[1],
             condition=key[0],
             world=with_entities(world, "a prompt"),
         )
-        for key in sorted(map(tuple, manifest["prompts"]))
+        for key in prompt_keys
     }
     longest = {key[:2]: prompts for key, prompts in sets.items()}
     return Dataset(folder, world, train, validation, longest, sets if is_imported else {}, settings)

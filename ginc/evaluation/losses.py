@@ -1,17 +1,29 @@
 """Loss on held-out documents, beside the Bayes loss on the same windows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ginc import checks
+from ginc.data.documents import Documents
 from ginc.data.world import World
+from ginc.errors import GincError
 from ginc.evaluation import metrics
 from ginc.evaluation.exact import DocumentBayes
-from ginc.evaluation.predictor import Batch, Predictor, ask
+from ginc.evaluation.predictor import (
+    Batch,
+    Predictor,
+    as_predictor,
+    ask,
+    check_distinct,
+    check_length,
+)
 from ginc.evaluation.results import DOCUMENTS
 
 _NUMBERS_AT_ONCE = 2**20
 _MOST_KEPT = 8
+_LOOK_AHEAD_TESTS = 8
 
 
 class HeldOut:
@@ -27,6 +39,24 @@ class HeldOut:
         self._bayes = DocumentBayes(world, self._windows.shape[1], context)
         self._known: dict[int, np.ndarray] = {}  # with many concepts, `bayes` is the dear part
         self._vocab_size = world.vocab_size
+
+    def is_possible(self) -> bool:
+        """Whether the world gives every window a probability above 0."""
+        windows = self._windows.reshape(-1, self._windows.shape[2])
+        return bool(np.isfinite(self._bayes.filter(windows, np.arange(0)).log_likelihood).all())
+
+    def resolve(self, candidate: Any) -> Predictor:
+        """A predictor for these windows, from a `Predictor`, a function or the name `bayes`."""
+        if isinstance(candidate, str):
+            if candidate != "bayes":
+                raise GincError(f"the only exact predictor of documents is bayes, not {candidate}")
+            return self._bayes
+        sample = Batch(self._windows[:8, 0, :-1].astype(np.int64))
+        length = sample.tokens.shape[1]
+        if isinstance(candidate, Predictor):
+            check_length(candidate, length, "context_length")
+        positions = np.unique(np.geomspace(1, length, _LOOK_AHEAD_TESTS).round().astype(int)) - 1
+        return as_predictor(candidate, sample, positions)
 
     def score(self, predictor: Predictor) -> list[dict[str, Any]]:
         """Rows of its loss, the loss of `bayes`, and its KL to `bayes`, in nats a token."""
@@ -64,3 +94,57 @@ class HeldOut:
             {**label, "condition": DOCUMENTS, **estimate}
             for label, estimate in zip(labels, found, strict=True)
         ]
+
+
+def score_documents(
+    candidates: Sequence[Any], documents: Documents, world: World, context_length: int | None
+) -> list[dict[str, Any]]:
+    """Rows of each predictor's loss and KL to `bayes`, and one row of the loss of `bayes`.
+
+    Args:
+        candidates: predictors, plain functions, or the name `bayes`.
+        documents: with tokens (document, position).
+        world: the world that they were drawn from.
+        context_length: the tokens that a predictor reads in a window. By default that is what
+            the models were trained on, or else a whole document.
+
+    Raises:
+        GincError: if the documents are empty, or cannot come from `world`.
+    """
+    tokens = checks.token_array(documents.tokens, world.vocab_size)
+    if len(tokens) == 0 or tokens.shape[1] < 2:
+        raise GincError(f"a loss needs a document of 2 tokens or more, not shape {tokens.shape}")
+    if context_length is None:
+        context_length = _trained_length(candidates) or tokens.shape[1]
+    context = min(checks.whole_number("context_length", context_length, 1), tokens.shape[1] - 1)
+    held_out = HeldOut(world, tokens, context)
+    if not held_out.is_possible():
+        raise GincError(
+            "some of these documents have probability 0 in this world; "
+            "pass the one that they were drawn from as world="
+        )
+    predictors = [held_out.resolve(candidate) for candidate in candidates]
+    check_distinct(predictors)
+    bayes = held_out.resolve("bayes")
+    models = [predictor for predictor in predictors if predictor is not bayes]
+    if not models:
+        _, bayes_loss, _ = held_out.score(bayes)
+        return [bayes_loss]
+    check_distinct([*models, bayes])
+    rows = []
+    for model in models:
+        loss, bayes_loss, distance = held_out.score(model)
+        mark = {"beyond_context": context > (model.trained_length or context)}
+        rows += [loss | mark, distance | mark]
+    return [*rows, bayes_loss]
+
+
+def _trained_length(candidates: Sequence[Any]) -> int | None:
+    """The length of the windows that the models among `candidates` were trained on, if any."""
+    models = [candidate for candidate in candidates if isinstance(candidate, Predictor)]
+    lengths = {model.trained_length or model.max_length for model in models} - {None}
+    if len(lengths) > 1:
+        raise GincError(
+            "these models trained on windows of different lengths; pass context_length="
+        )
+    return lengths.pop() if lengths else None

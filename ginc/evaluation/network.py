@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import MappingProxyType
 from typing import Any
 
@@ -20,6 +20,30 @@ _TOKENS_AT_ONCE_ELSEWHERE = 131_072
 _BRANCH_TOKENS = 200  # beside one stem; attention grows with their square
 
 
+@contextmanager
+def cudnn_in_float32() -> Iterator[None]:
+    """Keep cuDNN's convolutions and recurrences from rounding to TF32, as they do by default.
+
+    torch has one old flag, `allow_tf32`, and a newer one for each kind of operation. Reading the
+    old flag raises unless all three agree, and `torch.backends.cudnn.flags` reads it.
+    """
+    cudnn: Any = torch.backends.cudnn
+    precisions = (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision)
+    try:
+        allowed_tf32 = cudnn.allow_tf32
+    except RuntimeError:  # the caller has set the newer flags alone, so we do the same
+        allowed_tf32 = False
+    try:
+        if allowed_tf32:
+            cudnn.allow_tf32 = False
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+        yield
+    finally:
+        if allowed_tf32:
+            cudnn.allow_tf32 = True
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = precisions
+
+
 def run_module(
     module: nn.Module, batches: Sequence[tuple[np.ndarray, ...]], method: str = "__call__"
 ) -> list[Any]:
@@ -29,8 +53,6 @@ def run_module(
     """
     device = next(module.parameters(), torch.empty(0)).device
     modes, n_threads = [(part, part.training) for part in module.modules()], torch.get_num_threads()
-    recurrent: Any = torch.backends.cudnn.rnn
-    precision = recurrent.fp32_precision
 
     @torch.no_grad()
     def call(batch: tuple[np.ndarray, ...]) -> Any:
@@ -43,10 +65,9 @@ def run_module(
                 n_threads, initializer=torch.set_num_threads, initargs=(1,)
             ) as pool:
                 return list(pool.map(call, batches))
-        recurrent.fp32_precision = "ieee"  # cuDNN's default is TF32
-        return list(map(call, batches))
+        with cudnn_in_float32() if device.type == "cuda" else nullcontext():
+            return list(map(call, batches))
     finally:
-        recurrent.fp32_precision = precision
         torch.set_num_threads(n_threads)
         for part, training in modes:
             part.training = training

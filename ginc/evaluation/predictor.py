@@ -2,18 +2,24 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
+from scipy.special import log_softmax
 
 from ginc.data.documents import Documents
 from ginc.data.world import World
 from ginc.errors import GincError
+from ginc.evaluation.outputs import LOGITS, as_numpy, call_model, describe, find_format
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _NUMBERS_AT_ONCE = 2**22
+_BFLOAT16_EPSILON = 2**-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,20 +91,35 @@ class Predictor:
 
 
 class FunctionPredictor(Predictor):
-    """Wraps a callable from tokens (sequence, position) to log-probabilities at every position.
+    """Wraps a callable from tokens (sequence, position) to scores for the next token.
 
-    A torch module gets a tensor, in evaluation mode; anything else gets a NumPy array.
+    A torch module gets a tensor, in evaluation mode; anything else gets a NumPy array. The scores
+    are logits if a module returns them or if they are named so. Any others must be
+    log-probabilities, since scores that are not normalised could as well be counts.
     """
 
     def __init__(self, function: Callable[[Any], Any], sample: Batch, positions: np.ndarray):
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._vocab_size = self._call(sample.tokens[:1]).shape[-1]
+        tokens = sample.tokens[:3]
+        if tokens.shape[1] == 1:  # one position would not show whether it scores them all
+            tokens = tokens.repeat(2, axis=1)
+        output = call_model(self.name, self._run, tokens)
+        what = "logits" if _is_module(function) else "log-probabilities"
+        self._format = find_format(self.name, output, tokens, what)
+        self._vocab_size = self._format.scores(output).shape[-1]
+        if isinstance(self._format.key, str):
+            self._gives_logits = self._format.key == LOGITS
+        else:
+            self._gives_logits = _is_module(function)
+        if self._format.is_last_only:
+            self.causal = False
+            return
         # A function that looks ahead would read the answers, so it is tested and not trusted.
         whole = self.predict(sample, positions)
         self.causal = all(
             np.allclose(
-                np.exp(self._call(sample.up_to(position).tokens)[:, -1]),
+                np.exp(self.predict(sample.up_to(position), np.array([position]))[:, 0]),
                 np.exp(whole[:, query]),
                 rtol=0,
                 atol=1e-4,
@@ -110,14 +131,13 @@ class FunctionPredictor(Predictor):
         at_once = max(1, _NUMBERS_AT_ONCE // (batch.tokens.shape[1] * self._vocab_size))
         return np.concatenate(
             [
-                self._call(batch.tokens[first : first + at_once])[:, positions]
+                self._log_probabilities(batch.tokens[first : first + at_once], positions)
                 for first in range(0, len(batch.tokens), at_once)
             ]
         )
 
     def activations(self, batch: Batch, positions: np.ndarray) -> list[np.ndarray]:
-        torch = sys.modules.get("torch")
-        if not (torch and isinstance(self.function, torch.nn.Module)):
+        if not _is_module(self.function):
             return []
         from ginc.evaluation.network import layer_outputs
 
@@ -130,23 +150,33 @@ class FunctionPredictor(Predictor):
         twin.function = self.function.untrained()
         return twin
 
-    def _call(self, tokens: np.ndarray) -> np.ndarray:
-        torch = sys.modules.get("torch")  # if it is not loaded, nothing here is a tensor
-        if torch and isinstance(self.function, torch.nn.Module):
-            from ginc.evaluation.network import run_module
+    def _run(self, tokens: np.ndarray) -> Any:
+        if not _is_module(self.function):
+            return self.function(tokens.copy())
+        from ginc.evaluation.network import run_module
 
-            (output,) = run_module(self.function, [(tokens,)])
-        else:
-            output = self.function(tokens.copy())
-        if torch and isinstance(output, torch.Tensor):
-            output = output.detach().cpu().double()
-        output = np.asarray(output)
-        if output.ndim != 3 or output.shape[:2] != tokens.shape:
+        (output,) = run_module(self.function, [(tokens,)])
+        return output
+
+    def _log_probabilities(self, tokens: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """(sequence, position wanted, token), from one call of the function."""
+        output = call_model(self.name, self._run, tokens)
+        scores = as_numpy(self._format.scores(output))
+        expected = (len(tokens), 1) if self._format.is_last_only else tokens.shape
+        if scores.shape[:-1] != expected:
             raise GincError(
                 f"{self.name} should return shape (sequence, position, token) for tokens of "
-                f"shape {tokens.shape}, not {output.shape}"
+                f"shape {tokens.shape}, not {describe(output)}"
             )
-        return output
+        # One that scores the last position alone is not `causal`, so it is asked for no other.
+        if not self._format.is_last_only:
+            scores = scores[:, positions]
+        return log_softmax(scores, axis=-1) if self._gives_logits else scores
+
+
+def _is_module(function: Any) -> "TypeGuard[nn.Module]":
+    torch = sys.modules.get("torch")  # if it is not loaded, nothing here is a module
+    return torch is not None and isinstance(function, torch.nn.Module)
 
 
 def as_predictor(candidate: Any, sample: Batch, positions: np.ndarray) -> Predictor:
@@ -167,6 +197,17 @@ def check_length(predictor: Predictor, length: int, keys: str = "n_examples") ->
         )
 
 
+def check_distinct(predictors: Sequence[Predictor]) -> None:
+    """Refuse predictors whose rows would agree in the columns `predictor`, `run` and `step`."""
+    labels = [
+        (predictor.name, predictor.details.get("run"), predictor.details.get("step"))
+        for predictor in predictors
+    ]
+    for label in labels:
+        if labels.count(label) > 1:
+            raise GincError(f"two predictors are named {label[0]}, and their rows would look alike")
+
+
 def ask(predictor: Predictor, batch: Batch, positions: np.ndarray, vocab_size: int) -> np.ndarray:
     """A predictor's log-probabilities (sequence, position, token), checked and in float64."""
     shape = (len(batch.tokens), len(positions), vocab_size)
@@ -183,13 +224,13 @@ def ask_branches(
 
 def _predict(predictor: Predictor, batch: Batch, positions: np.ndarray) -> np.ndarray:
     if predictor.causal:
-        return np.asarray(predictor.predict(batch, positions))
-    alone = [predictor.predict(batch.up_to(at), np.array([at])) for at in positions]
+        return as_numpy(predictor.predict(batch, positions))
+    alone = [as_numpy(predictor.predict(batch.up_to(at), np.array([at]))) for at in positions]
     return np.concatenate(alone, axis=1)
 
 
 def _checked(predictor: Predictor, answer: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    answer = np.asarray(answer, dtype=np.float64)
+    answer = as_numpy(answer)
     if answer.shape[:-1] != shape[:-1] or answer.shape[-1] < shape[-1]:
         raise GincError(f"{predictor.name} should return shape {shape}, not {answer.shape}")
     with np.errstate(over="ignore"):
@@ -197,7 +238,9 @@ def _checked(predictor: Predictor, answer: np.ndarray, shape: tuple[int, ...]) -
     worst = sums.flat[np.abs(sums - 1).argmax()]
     if np.isnan(worst):
         raise GincError(f"{predictor.name} returned NaN")
-    if abs(worst - 1) > 0.02:  # bfloat16 outputs are off by nearly this much
+    # A log-probability is about -log(n_tokens), and bfloat16 rounds in proportion to that. Logits
+    # that pass by chance do no harm: the last line is their log_softmax.
+    if abs(worst - 1) > 0.02 + _BFLOAT16_EPSILON * np.log(answer.shape[-1]):
         raise GincError(
             f"{predictor.name} should return log-probabilities, and some of its exponentials sum "
             f"to {worst:.3g}; apply log_softmax to logits"

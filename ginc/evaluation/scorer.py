@@ -13,6 +13,7 @@ import pandas as pd
 from ginc import checks
 from ginc.config.parsing import nearest, validate
 from ginc.config.schema import EvalConfig
+from ginc.data.documents import Documents
 from ginc.data.ginc_world import with_entities
 from ginc.data.prompts import Prompts, most_probable, query_positions, source_world
 from ginc.data.world import World
@@ -27,8 +28,9 @@ from ginc.evaluation.exact import (
     PromptBayes,
     TrueConcept,
 )
+from ginc.evaluation.losses import score_documents
 from ginc.evaluation.methods import READ_OUT_METRICS
-from ginc.evaluation.predictor import Batch, Predictor, as_predictor, ask
+from ginc.evaluation.predictor import Batch, Predictor, as_predictor, ask, check_distinct
 from ginc.evaluation.read_out import ReadOut, can_read_out
 from ginc.progress import working
 
@@ -46,40 +48,96 @@ _Bases = dict[int, "Learner | None"]
 
 def evaluate(
     predictors: Scored | Sequence[Scored],
-    prompts: Prompts,
+    prompts: Prompts | Documents,
     *,
     n_examples: Sequence[int] | None = None,
     bayes_floor: float = _DEFAULTS.bayes_floor,
     emission_noise: float = _DEFAULTS.emission_noise,
     n_read_out_prompts: int = _DEFAULTS.n_read_out_prompts,
     other_world: bool = False,
+    world: World | None = None,
+    context_length: int | None = None,
 ) -> pd.DataFrame:
-    """A tidy table of each predictor's metrics by `n_examples` (by default all), with intervals.
+    """Score predictors on prompts, or give their losses on documents beside that of `bayes`.
 
-    A predictor is a loaded model, a `Predictor`, a plain function, or the name of an exact one.
-    A model trained on another world than that of the prompts is refused unless `other_world`.
+    Args:
+        predictors: one or a list. Each is a loaded model, a `Predictor`, a torch module, a plain
+            function, or the name of an exact predictor.
+        prompts: a set of prompts, or of documents.
+        n_examples: for prompts, the numbers of examples to score at; by default all.
+        bayes_floor: for prompts, as `eval.bayes_floor`.
+        emission_noise: for prompts, as `eval.emission_noise`.
+        n_read_out_prompts: for prompts, as `eval.n_read_out_prompts`.
+        other_world: whether to allow a model that was trained on another world.
+        world: for documents, the world that they were drawn from; by default the models'.
+        context_length: for documents, the tokens in a window; by default as the models trained.
+
+    Returns:
+        A tidy table of each predictor's metrics, with intervals.
+
+    Raises:
+        GincError: if a predictor's output cannot be read, or its world is another.
     """
     listed: list[Any] = list(predictors) if isinstance(predictors, list | tuple) else [predictors]
     given = {"eval.bayes_floor": bayes_floor, "eval.emission_noise": emission_noise}
     settings = validate(given | {"eval.n_read_out_prompts": n_read_out_prompts})
-    scorer = Scorer(
-        prompts, pretraining_of(listed, prompts.world, other_world), settings.eval, n_examples
-    )
-    return scorer.score(listed)
+    if isinstance(prompts, Documents):
+        if n_examples is not None:
+            raise GincError("n_examples= is for prompts; documents have no examples")
+        source = _world_of_documents(listed, world, other_world)
+        return results.table(score_documents(listed, prompts, source, context_length))
+    if not isinstance(prompts, Prompts):
+        raise GincError(
+            "evaluate takes what ginc.sample_prompts or ginc.sample_documents returns, "
+            f"not a {type(prompts).__name__}"
+        )
+    if world is not None or context_length is not None:
+        raise GincError("world= and context_length= are for documents; prompts know their own")
+    if not other_world:
+        advice = "sample these prompts from `model.world`, or pass other_world=True"
+        _check_trained_on(listed, prompts.world, advice)
+    pretraining = pretraining_of(listed, prompts.world, other_world=True)
+    return Scorer(prompts, pretraining, settings.eval, n_examples).score(listed)
+
+
+def _world_of_documents(predictors: list[Any], world: World | None, other_world: bool) -> World:
+    """The world of `bayes` on documents, which do not know their own."""
+    if world is not None:
+        if not isinstance(world, World):
+            raise GincError(f"world= takes what ginc.load_world returns, not {world!r}")
+        if not other_world:
+            _check_trained_on(predictors, world, "pass other_world=True to score it all the same")
+        return world
+    worlds = [model.world for model in predictors if isinstance(model, Predictor) and model.world]
+    if other_world or len({trained_on.fingerprint() for trained_on in worlds}) != 1:
+        raise GincError(
+            "documents do not know their world; pass the one that they were drawn from as world="
+        )
+    return pretraining_of(predictors, worlds[0])
+
+
+def _check_trained_on(predictors: list[Any], world: World, advice: str) -> None:
+    for model in predictors:
+        trained_on = model.world if isinstance(model, Predictor) else None
+        if trained_on is not None and trained_on.fingerprint() != world.fingerprint():
+            raise GincError(f"{model.name} was trained on another world; {advice}")
 
 
 def pretraining_of(predictors: list[Any], world: World, other_world: bool = False) -> World:
-    """The world of `bayes`: `world`, that of the prompts, as the corpus of the models showed it."""
-    worlds = []
-    for predictor in predictors:
-        if isinstance(predictor, Predictor) and predictor.world is not None:
-            if predictor.world.fingerprint() == world.fingerprint():
-                worlds.append(predictor.pretraining or predictor.world)
-            elif not other_world:
-                raise GincError(
-                    f"{predictor.name} was trained on another world than that of these prompts; "
-                    "sample them from `model.world`, or pass other_world=True"
-                )
+    """The world of `bayes`: `world`, as the corpus of the models showed it.
+
+    A model of another world is passed over if `other_world`, and is otherwise refused with the
+    advice that suits `ginc.study`.
+    """
+    if not other_world:
+        _check_trained_on(predictors, world, "leave out world= to study it in its own")
+    worlds = [
+        model.pretraining or model.world
+        for model in predictors
+        if isinstance(model, Predictor)
+        and model.world is not None
+        and model.world.fingerprint() == world.fingerprint()
+    ]
     if any(
         each.n_concepts != worlds[0].n_concepts or not np.allclose(each.prior, worlds[0].prior)
         for each in worlds
@@ -143,9 +201,7 @@ class Scorer:
     def scores(self, predictors: Sequence[Scored]) -> list[Scores]:
         """Each metric of each predictor, prompt by prompt."""
         resolved = [self._resolve(predictor) for predictor in predictors]
-        labels = [(each.name, each.details.get("run")) for each in resolved]
-        for name, _ in {label for label in labels if labels.count(label) > 1}:
-            raise GincError(f"two predictors are named {name}, and their rows would look alike")
+        check_distinct(resolved)
         floors = FLOOR_RANGE if self._bayes in resolved and self._bayes.floor else ()
         variants = {f"accuracy_at_floor_{floor:g}": self._bayes_at(floor) for floor in floors}
         bases: _Bases = {}

@@ -18,7 +18,7 @@ from ginc.data.dataset import Dataset, data_settings, load_dataset, write_datase
 from ginc.data.world import World
 from ginc.data.world_file import WORLD_FILE, pretraining_world, read_world
 from ginc.errors import GincError
-from ginc.experiment import preflight
+from ginc.experiment import inputs, preflight
 from ginc.experiment.combinations import check_corpus
 from ginc.experiment.folders import Run, open_runs
 from ginc.experiment.job import Job
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
     from ginc.prompting import Method
 
+_PLACE_KEYS = ("launch.", "wandb.", "corpus.dataset")
+"""Where a trained run is scored, where that is mirrored, and where its dataset has moved to."""
+
 
 def load_world(source: Source, *overrides: Overrides, pretraining: bool = False) -> World:
     """The world of a config, a world file, a dataset or a run folder.
@@ -38,8 +41,10 @@ def load_world(source: Source, *overrides: Overrides, pretraining: bool = False)
     path = Path(source) if isinstance(source, str | Path) else None
     kind = files.read_manifest(path)["kind"] if path and path.is_dir() else None
     if path and kind:
-        folders = [run.folder for run in open_runs(path)] if kind == "grid" else [path]
-        worlds = [read_world(folder / WORLD_FILE) for folder in folders]
+        if kind in ("grid", "run"):
+            worlds = [run.world() for run in open_runs(path)]
+        else:
+            worlds = [read_world(path / WORLD_FILE)]
         if overrides or pretraining:
             raise GincError(
                 "overrides and pretraining= apply to a config or a world file, not to a folder"
@@ -105,9 +110,7 @@ def eval(folder: files.PathLike, *overrides: Overrides) -> "pd.DataFrame":
 
     Rows that are out of date are computed again, those of studies included.
     """
-    changes = parsing.allowed_changes(
-        overrides, (*SCORING_KEYS, "report.studies", "launch.", "wandb.")
-    )
+    changes = parsing.allowed_changes(overrides, (*SCORING_KEYS, "report.studies", *_PLACE_KEYS))
     return _score(Path(folder), changes, Run.config, renews_studies=True)
 
 
@@ -130,7 +133,7 @@ def study(
     if world is None and isinstance(subject, str | os.PathLike):
         if methods:
             raise GincError("methods need a predictor and not a folder; ginc.load_model gives one")
-        changes = parsing.allowed_changes(overrides, ("study.", "launch.", "wandb."))
+        changes = parsing.allowed_changes(overrides, ("study.", *_PLACE_KEYS))
         changes["report.studies"] = [name]
         results = _score(Path(subject), changes, Run.latest_config)
         return results[results["condition"] == name].reset_index(drop=True)
@@ -148,6 +151,7 @@ def _score(
     renews_studies: bool = False,
 ) -> "pd.DataFrame":
     jobs, failures = [], {}
+    has_moved = "corpus.dataset" in changes
     for each in open_runs(folder):
         if each.weights.exists():
             # One device, and wherever this is: the machine that trained it may be another.
@@ -160,6 +164,10 @@ def _score(
             }
             stored = settings_of(each).flat() | {f"launch.{key}": here[key] for key in here}
             config = parsing.validate(stored | changes)
+            if has_moved:
+                each.check_reusable(_with_dataset(each.config(), config))
+            elif config.prompts.imported and config.corpus.dataset:
+                inputs.check_dataset(each.folder, each.corpus(config))
             if renews_studies and each.is_evaluated_as(config):
                 config.report.studies = sorted(
                     {*config.report.studies, *each.out_of_date_studies()}
@@ -169,9 +177,20 @@ def _score(
         else:
             failures[each.name] = "it has not finished training"
     with files.locked(folder):
+        for job in jobs if has_moved else ():
+            job.run.record_inputs(_with_dataset(job.run.config(), job.config))
         results = _finish(jobs, folder, failures, evaluates=True)
     assert results is not None
     return results
+
+
+def _with_dataset(trained_with: Config, scored_with: Config) -> Config:
+    """A run's own settings, with the new place of its dataset. They must agree with that one's."""
+    if not (trained_with.corpus.dataset and scored_with.corpus.dataset):
+        raise GincError("here corpus.dataset can only say where a run's own dataset has moved to")
+    trained_with.corpus.dataset = scored_with.corpus.dataset
+    preflight.adopt_dataset(trained_with)
+    return trained_with
 
 
 def report(
@@ -222,7 +241,9 @@ def _keep_published(curves: "pd.DataFrame | None", out: Path) -> None:
 def _train(
     configs: dict[str, Config], out: Path, evaluates: bool, curves: "pd.DataFrame | None" = None
 ) -> "pd.DataFrame | None":
-    for config in configs.values():
+    for name, config in configs.items():
+        if (path := config.corpus.dataset) and not Path(path).exists():  # moved with its run?
+            config.corpus.dataset = inputs.locate_dataset(out / name, path)
         preflight.adopt_dataset(config)
     for config, world in zip(configs.values(), preflight.worlds(configs.values()), strict=True):
         preflight.check_training(config, world)

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from ginc import files
+from ginc import files, fingerprints
 from ginc.config import parsing
-from ginc.config.keys import RESULT_SECTIONS
 from ginc.config.schema import Config
-from ginc.data.dataset import write_dataset
+from ginc.data.dataset import Dataset, load_dataset, write_dataset
 from ginc.data.world import World
 from ginc.data.world_file import WORLD_FILE, read_world, store_world
 from ginc.errors import GincError
+from ginc.experiment import inputs
 from ginc.studies import STUDIES
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 CONFIG_FILE = "config.yaml"
 ENVIRONMENT = "environment.json"
+_SCORED = "the weights that were scored"  # an entry among the fingerprints of an evaluation
 
 
 def write_config(config: Config, path: Path) -> None:
@@ -54,27 +55,73 @@ class Run:
         return self.folder / "output.txt"
 
     def config(self) -> Config:
-        return read_config(self.folder / CONFIG_FILE)
+        """That of its training."""
+        path = self.folder / CONFIG_FILE
+        config = self._read_config(path)
+        inputs.check_settings(self.folder, config, path)
+        return config
+
+    def _read_config(self, path: Path) -> Config:
+        config = read_config(path)
+        if config.corpus.dataset:
+            config.corpus.dataset = inputs.locate_dataset(self.folder, config.corpus.dataset)
+        return config
 
     def world(self) -> World:
-        return read_world(self.folder / WORLD_FILE)
+        world = read_world(self.folder / WORLD_FILE)
+        inputs.check_world(self.folder)
+        return world
 
     def corpus(self, config: Config) -> Path:
         return Path(config.corpus.dataset or self.folder / "corpus")
 
+    def dataset(self, config: Config) -> Dataset:
+        """The one that it trains on, and no other that has taken its place."""
+        inputs.check_dataset(self.folder, self.corpus(config))
+        return load_dataset(self.corpus(config))
+
     def check_reusable(self, config: Config) -> None:
         files.check_writable_as(self.folder, "run")
         if (self.folder / CONFIG_FILE).exists():
-            stored, wanted = (each.flat(*RESULT_SECTIONS) for each in (self.config(), config))
+            stored, wanted = map(inputs.result_settings, (self.config(), config))
             files.check_same_settings(self.folder, stored, wanted)
+            if config.corpus.dataset:
+                inputs.check_dataset(self.folder, self.corpus(config))
 
     def prepare(self, config: Config, world: World) -> None:
         """Record the settings and the world, and generate the corpus."""
-        files.write_manifest(self.folder, "run")
+        if files.read_manifest(self.folder)["kind"] is None:
+            files.write_manifest(self.folder, "run")
         if not self.weights.exists():
             self.write_corpus(config, world)
         store_world(world, self.folder)
+        self.record_inputs(config)
+
+    def record_inputs(self, config: Config) -> None:
+        """Write down what it is trained from, and where its dataset is now."""
+        inputs.record(self.folder, self.corpus(config), settings=inputs.result_settings(config))
         write_config(config, self.folder / CONFIG_FILE)
+
+    def forget_training(self) -> None:
+        """Training is about to write the run's files again, so their fingerprints go."""
+        (self.folder / fingerprints.FINGERPRINTS).unlink(missing_ok=True)
+
+    def record_training(self) -> None:
+        """Take the fingerprints of what the finished training has left."""
+        written = [self.weights, self.folder / "log.csv", self.folder / ENVIRONMENT]
+        written += self.folder.glob("snapshots/[0-9]*.safetensors")
+        fingerprints.write(self.folder, fingerprints.of_files(self.folder, written))
+
+    def checked(self, path: Path) -> Path:
+        """`path`, one of the files that training left, if it has not changed since."""
+        return fingerprints.check(self.folder, path)
+
+    def _weights_fingerprint(self) -> str | None:
+        """Results stay readable once the weights are deleted, so the list is asked first."""
+        listed = fingerprints.read(self.folder).get(self.weights.name)
+        if listed is None and self.weights.exists():
+            return fingerprints.of_file(self.weights)
+        return listed
 
     def write_corpus(self, config: Config, world: World) -> None:
         if not config.corpus.dataset:
@@ -88,22 +135,41 @@ class Run:
 
     def latest_config(self) -> Config:
         """That of the latest evaluation, or of training if there has been none."""
-        return read_config((self.latest_evaluation() or self.folder) / CONFIG_FILE)
+        trained_with, latest = self.config(), self.latest_evaluation()
+        if latest is None:
+            return trained_with
+        config = read_config(fingerprints.check(latest, latest / CONFIG_FILE))
+        config.corpus.dataset = trained_with.corpus.dataset  # it may have moved since
+        return config
+
+    def is_evaluated(self) -> bool:
+        """Whether it has an evaluation, and of these weights: it may have been trained again."""
+        latest = self.latest_evaluation()
+        if latest is None:
+            return False
+        return fingerprints.read(latest).get(_SCORED) in (None, self._weights_fingerprint())
 
     def is_evaluated_as(self, config: Config) -> bool:
-        if self.latest_evaluation() is None:
+        if not self.is_evaluated():
             return False
-        return self.latest_config().flat(*RESULT_SECTIONS) == config.flat(*RESULT_SECTIONS)
+        return inputs.result_settings(self.latest_config()) == inputs.result_settings(config)
+
+    def read_scores(self, path: Path) -> "pd.DataFrame":
+        """A table of the latest evaluation."""
+        from ginc.evaluation.results import read_results
+
+        latest = self.latest_evaluation()
+        assert latest
+        return read_results(fingerprints.check(latest, path))
 
     def needs_evaluation(self, config: Config) -> bool:
         """Whether the latest evaluation is missing, has other settings, or is out of date."""
         from ginc.evaluation import methods
-        from ginc.evaluation.results import read_results
 
         latest = self.latest_evaluation()
         if latest is None or not self.is_evaluated_as(config):
             return True
-        return methods.evaluation_needs_renewing(read_results(latest / "results.csv"))
+        return methods.evaluation_needs_renewing(self.read_scores(latest / "results.csv"))
 
     def add_evaluation(
         self, config: Config, table: "pd.DataFrame", log: "pd.DataFrame | None" = None
@@ -115,7 +181,8 @@ class Run:
         """
         from ginc.evaluation.results import LOG, write_results
 
-        latest = self.latest_evaluation()
+        latest, weights = self.latest_evaluation(), self._weights_fingerprint()
+        assert weights
         number = int(latest.name) + 1 if latest else 1
         with files.atomic(self.folder / "evaluations" / str(number)) as scratch:
             write_config(config, scratch / CONFIG_FILE)
@@ -123,7 +190,11 @@ class Run:
             if log is not None:
                 write_results(log, scratch / LOG)
             if latest and (latest / "studies").exists() and self.is_evaluated_as(config):
+                for path in latest.glob("studies/*.csv"):
+                    fingerprints.check(latest, path)
                 shutil.copytree(latest / "studies", scratch / "studies")
+            written = fingerprints.of_files(scratch, filter(Path.is_file, scratch.rglob("*")))
+            fingerprints.write(scratch, {_SCORED: weights, **written})
 
     def study_file(self, name: str) -> Path:
         """A study belongs to the latest evaluation, whose settings it takes."""
@@ -133,25 +204,30 @@ class Run:
 
     def add_study(self, name: str, table: "pd.DataFrame") -> None:
         """A table that is out of date stays, under the version of its method."""
-        from ginc.evaluation.results import read_results, write_results
+        from ginc.evaluation.results import write_results
 
         path = self.study_file(name)
+        evaluation, entry = path.parents[1], f"studies/{path.name}"
+        listed = fingerprints.read(evaluation)
         if path.exists():
-            version = read_results(path)["method_version"].max()
+            version = self.read_scores(path)["method_version"].max()
             with files.atomic(path.with_suffix(f".method-{version}.csv")) as scratch:
                 shutil.copyfile(path, scratch)
+            # A kill must not leave the new table beside the old one's fingerprint.
+            listed.pop(entry, None)
+            fingerprints.write(evaluation, listed)
         write_results(table, path)
+        fingerprints.write(evaluation, listed | {entry: fingerprints.of_file(path)})
 
     def out_of_date_studies(self, names: Iterable[str] = STUDIES) -> list[str]:
         """Those of `names` that the latest evaluation holds, by a method that has since changed."""
         from ginc.evaluation.methods import study_needs_renewing
-        from ginc.evaluation.results import read_results
 
         stored = [name for name in names if self.study_file(name).exists()]
         return [
             name
             for name in stored
-            if study_needs_renewing(name, read_results(self.study_file(name)))
+            if study_needs_renewing(name, self.read_scores(self.study_file(name)))
         ]
 
     def missing_studies(self, config: Config) -> list[str]:

@@ -61,12 +61,12 @@ class Mirror:
         from ginc.reporting.pooling import sections
 
         run = self._job.run
-        log = read_results(run.folder / LOG)
+        log = read_results(run.checked(run.folder / LOG))
         is_training_loss = log["metric"] == "train_loss"
         self.log(log[~is_training_loss].to_dict("records"))
         self._send(log[is_training_loss].to_dict("records"))
         with tempfile.TemporaryDirectory() as folder:
-            if run.latest_evaluation():
+            if run.is_evaluated():
                 own = record(run, run.name)
                 cells = own.results.astype(object).where(pd.notna(own.results), None)
                 table = self._wandb.Table(

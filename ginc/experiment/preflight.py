@@ -48,7 +48,7 @@ def adopt_dataset(config: Config) -> None:
         return
     dataset = load_dataset(config.corpus.dataset)
     stored = dataset.settings | {"corpus.fresh": False}
-    asked = config.corpus.model_dump(exclude_defaults=True)
+    asked = config.corpus.model_dump(exclude_unset=True)
     for key in CorpusConfig.model_fields.keys() - {"dataset"}:
         if f"corpus.{key}" in SEQUENCE_KEYS:
             continue
@@ -138,6 +138,11 @@ def check_evaluation(config: Config, world: World) -> None:
             f"the longest prompt has {longest} tokens, and GPT-2 reads only train.context_length="
             f"{context}; raise that, or lower prompts.n_examples or prompts.example_lengths"
         )
+    if config.model.is_gpt2 and config.report.studies:
+        from ginc.studies.rehearsal import check_context
+
+        for name in config.report.studies:
+            check_context(name, world, config)
 
 
 def check_training(config: Config, world: World) -> None:
@@ -153,6 +158,12 @@ def check_training(config: Config, world: World) -> None:
     if train.plateau_steps and corpus.n_validation_documents == 0:
         raise GincError("train.plateau_steps needs corpus.n_validation_documents above 0")
     check_recipe(config, world)
+    keeps_snapshots = config.launch.snapshots is not False and config.eval.n_progress_points > 1
+    if "convergence" in config.report.studies and not (keeps_snapshots and train.steps > 1):
+        raise GincError(
+            "the convergence study needs the weights of earlier steps; set launch.snapshots=true, "
+            "and eval.n_progress_points and train.steps to 2 or more"
+        )
     n_ranks = config.launch.n_ranks
     if train.batch_size % n_ranks:
         raise GincError(

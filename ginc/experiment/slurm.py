@@ -14,9 +14,9 @@ from ginc.config.schema import LaunchConfig
 from ginc.errors import GincError
 from ginc.experiment.job import Job
 from ginc.experiment.local import worker_variables
+from ginc.experiment.slurm_options import DEFAULT_THREADS, submitit_parameters
 
 _SUBMITTED = "slurm.json"
-_MINUTES = 24 * 60
 _REQUEUES = 100
 
 
@@ -43,39 +43,33 @@ class SlurmPool:
         if not shutil.which("sbatch"):
             raise GincError("launch.slurm is true, and this machine has no sbatch")
         self._launch, self.capacity = launch, launch.workers or n_runs
+        self._parameters = submitit_parameters(launch)
         self._running: dict[str, Job] = {}
 
     def start(self, job: Job) -> None:
-        earlier = job.run.read_note(_SUBMITTED, {}).get("job")
-        if earlier and self._queue().get(earlier) == _job_name(job):
+        # Slurm reuses job ids, so the name must match too.
+        note = job.run.read_note(_SUBMITTED, {})
+        earlier, earlier_name = note.get("job"), note.get("name", _job_name(job))
+        if earlier and self._queue().get(earlier) == earlier_name:
             self._running[earlier] = job
             return
-        launch, folder = self._launch, job.run.folder.resolve()
-        threads = launch.threads or 2
-        variables = worker_variables(threads).items()
+        folder = job.run.folder.resolve()
+        variables = worker_variables(self._launch.threads or DEFAULT_THREADS).items()
+        parameters = {"job_name": _job_name(job)} | self._parameters
         executor = submitit.SlurmExecutor(
             folder / "slurm", _REQUEUES, python=f"{shlex.quote(sys.executable)} -P"
         )
         executor.update_parameters(
-            job_name=_job_name(job),
-            time=_MINUTES,
-            nodes=launch.nodes,
-            ntasks_per_node=launch.devices,
-            cpus_per_task=threads,
-            gpus_per_node=launch.devices if launch.accelerator == "cuda" else None,
+            **parameters,
             setup=[f"export {name}={value}" for name, value in variables],
             srun_args=["--kill-on-bad-exit"],
             stderr_to_stdout=True,
-            additional_parameters={
-                key.replace("-", "_"): True if value == "true" else value
-                for key, value in launch.slurm_options.items()
-            },
         )
         try:
             submitted = executor.submit(_Task(), replace(job, run=replace(job.run, folder=folder)))
         except submitit.core.utils.FailedJobError as error:
             raise GincError(f"Slurm refused the job: {' '.join(str(error).split())}") from None
-        job.run.write_note(_SUBMITTED, {"job": submitted.job_id})
+        job.run.write_note(_SUBMITTED, {"job": submitted.job_id, "name": parameters["job_name"]})
         self._running[submitted.job_id] = job
 
     def finished(self) -> list[tuple[Job, str]]:

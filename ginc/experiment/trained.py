@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from ginc import files
+from ginc import files, fingerprints
 from ginc.config.schema import Config
-from ginc.data.dataset import load_dataset
+from ginc.data.documents import Documents
 from ginc.data.world import World
 from ginc.data.world_file import pretraining_world
 from ginc.errors import GincError
@@ -43,7 +43,7 @@ def add_history(network: Network, folder: Path) -> None:
     def reopen(path: Path) -> Network:
         earlier = network.untrained()
         assert earlier
-        load_tensors(path, earlier.module)
+        load_tensors(fingerprints.check(folder, path), earlier.module)
         earlier.module.to(next(network.module.parameters()).device).eval()
         return earlier
 
@@ -54,11 +54,17 @@ def open_network(run: Run, device: str | torch.device) -> Network:
     if not run.weights.exists():
         raise GincError(f"{run.folder} has not finished training; run its command again")
     network = new_network(run.config(), run.world())
-    load_tensors(run.weights, network.module)
+    load_tensors(run.checked(run.weights), network.module)
     network.module.to(device).eval()
     add_history(network, run.folder)
-    network.corpus = lambda: load_dataset(run.corpus(run.config())).train
+    network.corpus = partial(_training_documents, run)
     return network
+
+
+def _training_documents(run: Run) -> Documents:
+    dataset = run.dataset(run.config())
+    dataset.check("train")
+    return dataset.train
 
 
 def load_model(

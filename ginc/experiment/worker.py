@@ -19,7 +19,7 @@ import torch
 
 from ginc import __version__, files
 from ginc.config.schema import Config
-from ginc.data.dataset import load_dataset, prompt_conditions, scored_prompts, scored_sets
+from ginc.data.dataset import prompt_conditions, scored_prompts, scored_sets
 from ginc.data.prompts import prompt_length
 from ginc.errors import GincError
 from ginc.evaluation.exact import EXACT_NAMES
@@ -78,10 +78,11 @@ def _train(job: Job, mirror: Mirror | None, is_first: bool) -> None:
         if mirror:
             mirror.log(rows)
 
-    network, dataset = new_network(config, world), load_dataset(run.corpus(config))
+    network, dataset = new_network(config, world), run.dataset(config)
     launches = run.read_note(ENVIRONMENT, {"version": files.FORMAT_VERSION, "launches": []})
     launches["launches"].append(_environment(config, network.module))
     if is_first:
+        run.forget_training()
         run.write_note(ENVIRONMENT, launches)
         if compiles(network.module, config):
             job.set_status("compiling", detail="the model, for its first step")
@@ -100,6 +101,7 @@ def _train(job: Job, mirror: Mirror | None, is_first: bool) -> None:
         launches["launches"][-1]["seconds"] = round(time.monotonic() - started, 1)
         run.write_note(ENVIRONMENT, launches)
         checkpoint.save_tensors(run.weights, checkpoint.weights(network.module))
+        run.record_training()
 
 
 def _duration(seconds: float) -> str:
@@ -154,7 +156,7 @@ def _evaluate(job: Job, network: Network) -> None:
 
 def _score_log_again(run: Run, network: Network) -> pd.DataFrame | None:
     """The log's scores on prompts, at each step that is out of date and whose weights were kept."""
-    log, config = read_results(run.folder / LOG), run.config()
+    log, config = read_results(run.checked(run.folder / LOG)), run.config()
     steps = set(log.loc[is_out_of_date(log), "step"])
     if not steps:
         return None

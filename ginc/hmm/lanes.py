@@ -4,6 +4,9 @@ components in each instruction. Numba does not vectorise loops this short by its
 
 `load(array, index)` and `store(array, index, value)` address the last axis, of size WIDTH, of a
 C-contiguous float64 array. Values support `+` and `*`. LLVM splits them on narrower processors.
+
+This is the only module on Numba's low-level extension API, whose `context` may change between
+releases. tests/test_libraries.py says when it has.
 """
 
 import operator
@@ -11,7 +14,6 @@ import operator
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 8
@@ -49,16 +51,19 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
+def _unpack(builder, values):
+    """The items of a compiled tuple."""
+    return [builder.extract_value(values, place) for place in range(len(values.type.elements))]
+
+
 def _address(context, builder, signature, arguments):
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, arguments[0])
     index = [
         context.cast(builder, value, value_type, types.intp)
-        for value, value_type in zip(
-            cgutils.unpack_tuple(builder, arguments[1]), index_type, strict=True
-        )
+        for value, value_type in zip(_unpack(builder, arguments[1]), index_type, strict=True)
     ]
-    shape = cgutils.unpack_tuple(builder, array.shape)
+    shape = _unpack(builder, array.shape)
     offset = index[0]
     for size, value in zip(shape[1:-1], index[1:], strict=True):
         offset = builder.add(builder.mul(offset, size), value)

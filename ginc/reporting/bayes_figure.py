@@ -31,7 +31,8 @@ _SUMMARY_INCHES, _PANELS_INCHES, _VERDICT_INCHES = 0.8, 4.2, 0.28
 
 
 def draw(section: Section) -> Drawn:
-    drawn = {series: tables[0] for series, tables in section.studied("bayes").items()}
+    curves = section.curves("bayes")
+    drawn = dict(curves)
     models = [series for series in drawn if series in section.models]
     if not models:
         return None
@@ -46,7 +47,7 @@ def draw(section: Section) -> Drawn:
 
     grid = bottom.subplots(2, 3 if has_prompts else 2)
     panels = dict(zip(_PANELS, grid.flat, strict=False))
-    for series, rows in reversed(drawn.items()):
+    for series, rows in reversed(curves):
         rows = rows.sort_values("level")
         _on_documents(panels, rows, look(section, series))
         if has_prompts:

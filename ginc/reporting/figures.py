@@ -33,9 +33,12 @@ _HATCH: dict[str, Any] = {
 }
 
 
-def save_figures(section: Section, folder: Path, prefix: str) -> Iterator[SavedFigure]:
-    """Draw those figures that the section has results for."""
-    return save({name: partial(draw, section) for name, draw in FIGURES.items()}, folder, prefix)
+def save_figures(
+    section: Section, folder: Path, prefix: str, failures: list[str] | None = None
+) -> Iterator[SavedFigure]:
+    """Draw those figures that the section has results for. The other arguments are `save`'s."""
+    drawers = {name: partial(draw, section) for name, draw in FIGURES.items()}
+    return save(drawers, folder, prefix, failures)
 
 
 def _by_examples(
@@ -105,15 +108,21 @@ def _accuracy(section: Section) -> Drawn:
 
 
 def _posterior(section: Section) -> Drawn:
-    if "gold" not in section.settings["prompts.conditions"]:
+    if "gold" not in section.settings["prompts.conditions"] or section.has_one_concept:
         return None
-    rows = [
-        ("gold", "true_concept_mass", "Mass on the true concept"),
-        ("gold", "posterior_entropy", "Entropy (nats)"),
-    ]
-    read = [series for series in section.models if len(series.final(metric="true_concept_mass"))]
+
+    def measured(series: Series, metric: str) -> bool:
+        return not series.final(condition="gold", metric=metric).empty
+
+    read = [series for series in section.models if measured(series, "true_concept_mass")]
+    # With fresh concepts, the true one is not among those that bayes weighs.
+    has_mass = any(measured(series, "true_concept_mass") for series in read + section.exact)
+    rows = [("gold", "posterior_entropy", "Entropy (nats)")]
+    if has_mass:
+        rows.insert(0, ("gold", "true_concept_mass", "Mass on the true concept"))
     figure, grid, marks = _by_examples(section, read + section.exact, rows)
-    grid[0, 0].set_ylim(0, 1.03)
+    if has_mass:
+        grid[0, 0].set_ylim(0, 1.03)
     legend(figure, section, read + section.exact, *marks)
     readings = pd.concat([series.final(condition="gold") for series in section.models])
     return figure, (

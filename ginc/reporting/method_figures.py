@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from ginc.reporting import style, wording
-from ginc.reporting.pooling import Section, Series
+from ginc.reporting.pooling import Record, Section, Series
 from ginc.reporting.saving import Drawn
 from ginc.reporting.style import GREY, curve, key, legend, look, panels
 
@@ -33,6 +33,13 @@ Tables = dict[Series, pd.DataFrame]
 
 def _tables(section: Section, name: str) -> Tables:
     return {series: rows for series, (rows, *_) in section.studied(name).items()}
+
+
+def _first_run(model: Series, name: str) -> Record:
+    """The run whose rows `_tables` gives for a model. It need not be the first seed."""
+    record = model.first_to_study(name)
+    assert record is not None
+    return record
 
 
 def _notes(tables: Tables) -> str:
@@ -145,7 +152,7 @@ def demonstration_effects(section: Section) -> Drawn:
         return None
     first = next(iter(tables.values()))
     count = first["n_examples"].max()
-    every = next(iter(tables)).records[0].results
+    every = _first_run(next(iter(tables)), "demonstrations").results
     constant = every.loc[every["predictor"] == "constant", "value"].iloc[0]
     titles = {
         "accuracy_gain": "Direct: accuracy",
@@ -254,7 +261,8 @@ def recognition_by_size(section: Section) -> Drawn:
 def retrieval(section: Section) -> Drawn:
     if not (tables := _tables(section, "retrieval")):
         return None
-    every = next(iter(tables)).records[0].results.query("condition == 'retrieval'")
+    every = _first_run(next(iter(tables)), "retrieval").results
+    every = every[every["condition"] == "retrieval"]
     count, width = every["n_examples"].max(), every["level"].max()
     cuts = {"n_examples": f"level == {width}", "level": f"n_examples == {count}"}
     names = list(dict.fromkeys(every["variant"]))
@@ -322,8 +330,11 @@ def orderers(section: Section) -> Drawn:
     for series, rows in _tables(section, "ordering").items():
         rows = rows.replace({"metric": {"transfer_gain": "chosen_accuracy_gain"}})
         is_itself = rows["variant"] == f"from {series.predictor}"
-        own = f"from run {series.records[0].name}" if series in section.models else "from bayes"
-        rows = rows.assign(variant=rows["variant"].mask(is_itself, own))
+        if series in section.models:
+            source = f"from run {_first_run(series, 'ordering').name}"
+        else:
+            source = "from bayes"
+        rows = rows.assign(variant=rows["variant"].mask(is_itself, source))
         is_stray = rows["variant"].isin([f"from {each.predictor}" for each in section.models])
         if len(rows := rows[rows["metric"].isin(titles) & ~is_stray]):
             tables[series] = rows

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ginc.config.keys import LAW_KEYS, SCORING_KEYS
 from ginc.evaluation import metrics
-from ginc.evaluation.results import DOCUMENTS, clip_intervals
+from ginc.evaluation.results import clip_intervals
 
 KEYS = ["step", "condition", "example_length", "n_examples", "metric", "variant", "level"]
 """What tells apart the rows of one predictor in one run."""
@@ -62,6 +62,13 @@ class Series:
             rows = rows[rows[column] == value]
         return rows
 
+    def first_to_study(self, name: str) -> Record | None:
+        """The first of its runs that has done a study. The study's figures show that run."""
+        for record in self.records:
+            if (record.results["condition"] == name).any():
+                return record
+        return None
+
     def final(self, **wanted: Any) -> pd.DataFrame:
         """Rows of the last evaluation, by `n_examples`."""
         settings = self.records[0].settings
@@ -89,6 +96,11 @@ class Section:
     def shared(self) -> dict[str, Any]:
         return _shared(self.records[0])
 
+    @property
+    def has_one_concept(self) -> bool:
+        """Whether there is no concept to infer, so that every posterior is 1."""
+        return self.settings["world.n_concepts"] == 1 and not self.settings["corpus.fresh_concepts"]
+
     def studied(self, name: str) -> dict[Series, list[pd.DataFrame]]:
         """For each series, its rows of a study in each of the runs that have done it."""
         found = {}
@@ -98,6 +110,30 @@ class Section:
             if tables := [rows for each in records if len(rows := each.results.query(own))]:
                 found[series] = tables
         return found
+
+    def curves(self, name: str) -> list[tuple[Series, pd.DataFrame]]:
+        """The rows of a study to draw: each model's, and those of the exact predictors beside it.
+
+        On documents an exact predictor reads the same windows as the model, so models with
+        different contexts each bring their own exact rows. Equal ones are given once.
+        """
+        models: list[tuple[Series, pd.DataFrame]] = []
+        exact: list[tuple[Series, pd.DataFrame]] = []
+        for model in self.models:
+            if (record := model.first_to_study(name)) is None:
+                continue
+            studied = record.results[record.results["condition"] == name]
+            models.append((model, studied[studied["predictor"] == model.predictor]))
+            for series in self.exact:
+                rows = studied[studied["predictor"] == series.predictor]
+                is_repeat = any(
+                    earlier is series
+                    and np.array_equal(earlier_rows["value"], rows["value"], equal_nan=True)
+                    for earlier, earlier_rows in exact
+                )
+                if len(rows) and not is_repeat:
+                    exact.append((series, rows))
+        return models + exact
 
     def counterpart(self, model: Series, condition: str) -> Series | None:
         """The published model of its architecture, or else the deepest of its kind."""
@@ -207,31 +243,55 @@ def _models(records: list[Record]) -> list[Series]:
 
 
 def _pool(records: list[Record], predictor: str) -> pd.DataFrame:
-    """One run keeps its intervals over prompts; several get a t interval over their seeds."""
+    """One run keeps its intervals over prompts; several get a t interval over their seeds.
+
+    No cell of a pooled row is that of one seed alone. `value` and `reference` are means over the
+    seeds, and any other cell is empty unless all the seeds agree on it.
+    """
     tables = [record.results[record.results["predictor"] == predictor] for record in records]
     if len(tables) == 1:
         return tables[0]
     # Seeds may have logged different things while training; only what all have is pooled.
-    on = [*KEYS, "n", "floor", "emission_noise"]
-    shared = tables[0]
-    # A verdict, like a point of a scatter plot, is of one trained model.
-    shared = shared[~shared["metric"].str.endswith(("_x", "_y"))]
-    shared = shared.assign(verdict=None, margin=np.nan)
+    matched_on = [*KEYS, "n", "floor", "emission_noise"]
+    is_scatter_point = tables[0]["metric"].str.endswith(("_x", "_y"))  # of one trained model
+    common = tables[0].loc[~is_scatter_point, matched_on]
     for table in tables[1:]:
-        shared = shared.merge(table[on])
-    values = np.stack([shared[on].merge(table, how="left")["value"] for table in tables])
-    mean, low, high = metrics.summarise(values)
-    for table in tables[1:]:  # the seeds' posteriors may have been read against different concepts
-        bases = shared[on].merge(table, how="left")["basis"].to_numpy()
-        shared = shared.assign(
-            basis=shared["basis"].mask(shared["basis"].notna() & (shared["basis"] != bases), "both")
+        common = common.merge(table[matched_on])
+    seeds = [common.merge(table, how="left")[list(table)] for table in tables]
+
+    def by_seed(column: str) -> pd.DataFrame:
+        return pd.concat([rows[column] for rows in seeds], axis="columns")
+
+    pooled = seeds[0].copy()
+    for column in pooled.columns.difference(matched_on):
+        codes = pd.factorize(by_seed(column).to_numpy().ravel())[0].reshape(-1, len(seeds))
+        pooled[column] = pooled[column].where((codes == codes[:, :1]).all(axis=1))
+    mean, low, high = metrics.summarise(by_seed("value").to_numpy().T)
+    # The seeds' posteriors may have been read against different concepts.
+    has_both_bases = pooled["basis"].isna() & by_seed("basis").notna().all(axis="columns")
+    return clip_intervals(
+        pooled.assign(
+            value=mean,
+            ci_low=low,
+            ci_high=high,
+            reference=pooled["reference"].fillna(by_seed("reference").mean(axis=1, skipna=False)),
+            basis=pooled["basis"].mask(has_both_bases, "both"),
+            verdict=None,  # a verdict is on one trained model, even if all the seeds got the same
+            margin=np.nan,
         )
-    return clip_intervals(shared.assign(value=mean, ci_low=low, ci_high=high))
+    )
 
 
 def _exact(record: Record, name: str) -> Series:
+    """An exact predictor's rows on the section's prompts, which are the same in every run.
+
+    Its other rows are left out, because they can depend on the run: those on documents and in
+    studies on the training context, and those of earlier steps on earlier settings.
+    """
     rows = record.results
-    rows = rows[(rows["predictor"] == name) & (rows["condition"] != DOCUMENTS)]
+    is_final = rows["step"].isin([record.settings["train.steps"]])
+    is_on_prompts = rows["condition"].isin(record.settings["prompts.conditions"])
+    rows = rows[(rows["predictor"] == name) & is_final & is_on_prompts].assign(run=None)
     floor = rows.loc[rows["metric"] == "accuracy", "floor"].max()
     label = f"{name} (floor {floor:g})" if floor > 0 else name
     if name == "bayes" and record.settings["corpus.noise"] == 1:

@@ -23,6 +23,8 @@ _DISTANCES = (
 )
 _FAR: dict[str, Any] = {"alpha": 0.35, "marker": ".", "linestyle": "none"}
 _GENERALISATION_ENDS = ("memorising", "generalising")
+_FORMAT_ENDS = ("document_bayes", "prompt_bayes")
+_EXACT_MARKS = {"memorising": "x", "generalising": "+", "bigram": "_"}
 _ONE_SEED = "Bands are 95% intervals over prompts, for one training seed."
 
 
@@ -33,8 +35,8 @@ class Case(NamedTuple):
     series: Series
 
     def study(self, name: str) -> pd.DataFrame:
-        """Every predictor's rows in its first run."""
-        rows = self.series.records[0].results
+        """Every predictor's rows, in the first of its runs that has done the study."""
+        rows = (self.series.first_to_study(name) or self.series.records[0]).results
         return rows[rows["condition"] == name]
 
     def own(self, name: str) -> pd.DataFrame:
@@ -140,29 +142,42 @@ def _places_by_step(
     style.log_axis(axes, "x")
 
 
+def _has_places(cases: list[Case], study: str, ends: tuple[str, str]) -> bool:
+    """A study gives no places if one of its ends is missing, or if the two agree."""
+    return any((case.own(study)["metric"] == f"{ends[1]}_share").any() for case in cases)
+
+
+def _generalisation_places(axes: Axes, cases: list[Case], variant: str) -> None:
+    """Each model's place along training, and at the right edge that of a second pool."""
+    _places_by_step(axes, cases, "generalisation", variant, _GENERALISATION_ENDS)
+    axes.set_ylabel("Place; 1 is generalising")
+    at_edge: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "clip_on": False}
+    for case in cases:
+        pool = case.study("generalisation").query(
+            f"predictor == 'second_pool' and variant == '{variant}' "
+            "and metric == 'generalising_share'"
+        )
+        for place in pool["value"]:
+            axes.plot(1, place, "<", color=case.look["color"], **at_edge)
+
+
 def generalisation(found: list[Section]) -> Drawn:
     if not (cases := _cases(found, "generalisation")):
         return None
-    figure, grid = panels(2, 3, width_ratios=(3, 3, 2))
+    has_places = _has_places(cases, "generalisation", _GENERALISATION_ENDS)
+    widths = (3, 3, 2) if has_places else (3, 1)
+    figure, grid = panels(2, len(widths), width_ratios=widths)
     figure.set_figheight(4.6)
-    marks = {"memorising": "x", "generalising": "+", "bigram": "_"}
-    for variant, (accuracy, place, last) in zip(("gold", "unseen"), grid, strict=True):
+    predictors = {name for case in cases for name in case.study("generalisation")["predictor"]}
+    marks = {name: mark for name, mark in _EXACT_MARKS.items() if name in predictors}
+    for variant, row in zip(("gold", "unseen"), grid, strict=True):
+        accuracy, last = row[0], row[-1]
         where = f"variant == '{variant}' and metric =="
         _by_step(accuracy, cases, "generalisation", f"{where} 'accuracy'", 100)
-        _places_by_step(place, cases, "generalisation", variant, _GENERALISATION_ENDS)
         accuracy.set_ylabel(f"Accuracy (%), {wording.CONCEPTS[variant]}")
-        place.set_ylabel("Place; 1 is generalising")
+        if has_places:
+            _generalisation_places(row[1], cases, variant)
         for index, case in enumerate(cases):
-            pool = case.study("generalisation").query("predictor == 'second_pool'")
-            for value in pool.query(f"{where} 'generalising_share'")["value"]:
-                place.plot(
-                    1,
-                    value,
-                    "<",
-                    color=case.look["color"],
-                    transform=place.get_yaxis_transform(),
-                    clip_on=False,
-                )
             rows = case.study("generalisation").query(f"{where} 'accuracy'").sort_values("step")
             values = 100 * rows.groupby("predictor")["value"].last()
             last.plot(index, values[case.series.predictor], **case.look)
@@ -175,15 +190,26 @@ def generalisation(found: list[Section]) -> Drawn:
             ylim=(-2, 103),
             xlim=(-1, len(cases)),
         )
-    others = (
+    keys = list(_keys(cases))
+    keys += [
         key(name, marker=mark, color="black", linestyle="none") for name, mark in marks.items()
-    )
-    style.add_legend(figure, *_keys(cases), *others, key("far from both", **_FAR))
+    ]
+    if has_places:
+        keys.append(key("far from both", **_FAR))
+        place_note = (
+            f"{_DISTANCES} A finite pool partly memorises too, so a generaliser falls short of 1: "
+            "a triangle on the right marks the place of a second, independent pool."
+        )
+    else:
+        place_note = (
+            "The model has no place between the two, because they agree or because the corpus "
+            "repeats no concept to memorise."
+        )
+    style.add_legend(figure, *keys)
     return figure, (
         "The memorising predictor is bayes over the training concepts. The generalising one is "
         "bayes over a pool of fresh concepts, or over all pairs of the factors seen. "
-        f"{_DISTANCES} A finite pool partly memorises too, so a generaliser falls short of 1: a "
-        f"triangle on the right marks the place of a second, independent pool. {_ONE_SEED}"
+        f"{place_note} {_ONE_SEED}"
     )
 
 
@@ -230,30 +256,38 @@ def phases(found: list[Section]) -> Drawn:
         "Accuracy, and the model's place on prompts from unseen concepts. The top row is bayes "
         "over a second, independent pool: where a generaliser lands. With fresh concepts there is "
         "nothing to memorise, and the world's own concepts are unseen too. A cross marks a place "
-        "that says little, because the model is far from both predictors."
+        "that says little, because the model is far from both predictors. Each column is of one "
+        "training seed."
     )
 
 
 def formats(found: list[Section]) -> Drawn:
     if not (cases := _cases(found, "format")):
         return None
-    figure, ((accuracy, place),) = panels(1, 2)
+    has_places = _has_places(cases, "format", _FORMAT_ENDS)
+    figure, (row,) = panels(1, 2 if has_places else 1)
+    accuracy = row[0]
     _by_step(accuracy, cases, "format", "metric == 'accuracy'", 100)
-    _places_by_step(place, cases, "format", "gold", ("document_bayes", "prompt_bayes"))
     accuracy.set_ylabel("Accuracy (%)")
-    place.set_ylabel("Place: documents to prompts")
     every = pd.concat([case.study("format") for case in cases]).query("metric == 'accuracy'")
     lines = {"document_bayes": "--", "prompt_bayes": ":"}
     for name, line in lines.items():
         for value in set(every.loc[every["predictor"] == name, "value"]):
             accuracy.axhline(100 * value, color="black", linestyle=line, linewidth=0.8)
-    others = (
+    keys = list(_keys(cases))
+    keys += [
         key(name, color="black", linestyle=line, linewidth=0.8) for name, line in lines.items()
-    )
-    style.add_legend(figure, *_keys(cases), *others, key("far from both", **_FAR))
+    ]
+    place_note = "The two agree, so the model has no place between them."
+    if has_places:
+        _places_by_step(row[1], cases, "format", "gold", _FORMAT_ENDS)
+        row[1].set_ylabel("Place: documents to prompts")
+        keys.append(key("far from both", **_FAR))
+        place_note = _DISTANCES
+    style.add_legend(figure, *keys)
     return figure, (
         "Between bayes over documents alone and prompt_bayes, at example length "
-        f"{every['example_length'].max()}. {_DISTANCES} {_ONE_SEED}"
+        f"{every['example_length'].max()}. {place_note} {_ONE_SEED}"
     )
 
 
@@ -261,6 +295,8 @@ def frequency(found: list[Section]) -> Drawn:
     if not (cases := _cases(found, "frequency")):
         return None
     things = {"concept": "the concept", "query tokens": "the query's tokens", "label": "the label"}
+    if all(case.section.has_one_concept for case in cases):
+        del things["concept"]
     figure, grid = panels(2, len(things), sharex="col", sharey=True)
     for (variant, thing), column in zip(things.items(), grid.T, strict=True):
         for case in cases:

@@ -1,7 +1,11 @@
 """The curves that Xie et al. published, and which of our runs they belong beside."""
 
+import codecs
+import csv
+import re
 from dataclasses import replace
 from functools import cache
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -31,36 +35,100 @@ _NAMES = {
 }
 _COUNTS = ["vocab_size", "example_length", "n_examples"]
 _PERCENTS = ["accuracy_pct", "ci95_pct"]
+_COLUMNS = [*_NAMES, *_COUNTS, *_PERCENTS]
+_LARGEST_COUNT = 10**9
 
 
 def read_published(path: Path) -> pd.DataFrame:
-    with files.reading(path):
-        # Read with no header, so that a row with a cell too many is an error and not an index.
-        cells = pd.read_csv(path, dtype=str, keep_default_na=False, header=None).map(str.strip)
-        table = pd.DataFrame(cells.to_numpy()[1:], columns=cells.iloc[0].tolist(), dtype=str)
-        table = table[(table != "").any(axis=1)]  # spreadsheets leave rows of commas
-        columns = [*_NAMES, *_COUNTS, *_PERCENTS]
-        for name in columns:
-            if list(table).count(name) != 1:
+    """Read a file of the paper's points, as a program or a spreadsheet saved it.
+
+    Commas, semicolons or tabs may separate its cells, and names may be in any letter case.
+
+    Args:
+        path: The file. docs/formats.md lists its columns.
+
+    Returns:
+        A row for each point, with those columns alone.
+
+    Raises:
+        GincError: If a column is missing, a cell is wrong or ambiguous, or a point is repeated.
+    """
+    with files.reading(path, csv.Error):
+        cells = _read_cells(path)
+        for column in _COLUMNS:
+            if list(cells).count(column) != 1:
                 raise GincError(
-                    f"it needs one column {name}; its columns should be {','.join(columns)}"
+                    f"it needs one column {column}; its columns should be {','.join(_COLUMNS)}"
                 )
-            if name in _NAMES:
-                values, wanted = table[name], f"one of {', '.join(_NAMES[name])}"
-                is_right = values.isin(_NAMES[name])
-            else:
-                values = pd.to_numeric(table[name], errors="coerce")
-                wanted = "a whole number" if name in _COUNTS else "from 0 to 100"
-                is_right = values.between(0, 1e9 if name in _COUNTS else 100)
-                is_right &= (values % 1 == 0) | (name in _PERCENTS)
-            for value in table.loc[~is_right, name]:
-                raise GincError(f"{name} should be {wanted}, not {value!r}")
-            table[name] = values.astype(int) if name in _COUNTS else values
-        if table.empty:
+        if cells.empty:
             raise GincError("it has no rows")
-        for row in table[table.duplicated([*_NAMES, *_COUNTS])].to_numpy():
-            raise GincError(f"it gives this point twice: {', '.join(map(str, row))}")
-        return table[columns]
+        _check_decimal_marks(cells)
+        table = pd.DataFrame({column: _parse(column, cells[column]) for column in _COLUMNS})
+        for point in table[table.duplicated([*_NAMES, *_COUNTS])].itertuples(index=False):
+            raise GincError(f"it gives this point twice: {', '.join(map(str, point))}")
+        return table.reset_index(drop=True)
+
+
+def _read_cells(path: Path) -> pd.DataFrame:
+    """The cells as text, under a header in lower case with underscores between its words."""
+    content = path.read_bytes()
+    is_utf_16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # Excel's tabs
+    text = content.decode("utf-16" if is_utf_16 else "utf-8-sig").lstrip("\r\n ")
+    if not text:
+        raise GincError("it is empty")
+    try:
+        # From the header alone, since the other rows may hold decimal commas.
+        dialect = csv.Sniffer().sniff(text.splitlines()[0], delimiters=",;\t")
+    except csv.Error:
+        raise GincError(
+            "its first line should name the columns, with commas, semicolons or tabs between them"
+        ) from None
+    # Read with no header, so that a row with a cell too many is an error and not an index.
+    lines = pd.read_csv(
+        StringIO(text),
+        sep=dialect.delimiter,
+        skipinitialspace=True,
+        header=None,
+        dtype=str,
+        keep_default_na=False,
+    ).map(str.strip)
+    lines = lines[(lines != "").any(axis=1)]  # spreadsheets leave rows of commas
+    if lines.empty:
+        raise GincError("it is empty")
+    header = [re.sub(r"[\s_-]+", "_", name.lower()) for name in lines.iloc[0]]
+    return lines.iloc[1:].set_axis(header, axis="columns")
+
+
+def _check_decimal_marks(cells: pd.DataFrame) -> None:
+    """Refuse a file in which a comma or a point might separate thousands."""
+    numbers = cells[_COUNTS + _PERCENTS].to_numpy().ravel()
+    with_comma = [number for number in numbers if "," in number]
+    with_point = [number for number in numbers if "." in number]
+    if with_comma and with_point:
+        raise GincError(
+            f"it has both {with_comma[0]!r} and {with_point[0]!r}; write every number with the "
+            "same decimal mark, and with no mark between thousands"
+        )
+    for number in cells[_COUNTS].to_numpy().ravel():
+        if re.fullmatch(r"[1-9]\d{0,2},000", number):
+            raise GincError(f"{number!r} could be a decimal or thousands; write it with no comma")
+
+
+def _parse(column: str, cells: pd.Series) -> pd.Series:
+    """The values of one column, from its text."""
+    if column in _NAMES:
+        values, expected = cells.str.lower(), f"one of {', '.join(_NAMES[column])}"
+        is_valid = values.isin(_NAMES[column])
+    else:
+        values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
+        if column in _COUNTS:
+            expected = "a whole number"
+            is_valid = values.between(0, _LARGEST_COUNT) & (values % 1 == 0)
+        else:
+            expected, is_valid = "from 0 to 100", values.between(0, 100)
+    if not is_valid.all():
+        raise GincError(f"{column} should be {expected}, not {cells[~is_valid].iloc[0]!r}")
+    return values.astype(int) if column in _COUNTS else values
 
 
 def paper_corpus(world: World, pretraining: World) -> str | None:

@@ -19,7 +19,7 @@ from ginc.reporting.pooling import Record, pooled_table, sections
 from ginc.reporting.pretraining_figures import STUDY_FIGURES
 from ginc.reporting.published import PUBLISHED, read_published, with_published
 from ginc.reporting.saving import save
-from ginc.reporting.tables import print_tables, prompt_tables
+from ginc.reporting.tables import print_tables, printable, prompt_tables
 from ginc.reporting.verdicts import verdict_tables
 
 _REDRAWN_FIGURE = re.compile(rf"(\d+-)?({'|'.join(FIGURES | STUDY_FIGURES)})\.(png|pdf)")
@@ -42,7 +42,7 @@ def write_report(
         (folder / "pooled.csv").unlink(missing_ok=True)
     print_tables(found)
     if out_of_date := wording.out_of_date_note(records):
-        print(out_of_date)
+        print(printable(out_of_date))
     if has_published and not any(section.published for section in found):
         print("No published curve is drawn: none was measured on this world and corpus.")
 
@@ -51,12 +51,15 @@ def write_report(
             earlier.unlink()
     axes = [*(axis for each in records for axis in each.against), *against]
     axes += [axis for axis in (*AXES, *KEYS) if (folder / "figures" / f"by-{axis}.png").exists()]
-    across = list(save(comparisons(found, axes), folder / "figures"))
+    failures: list[str] = []
+    across = list(save(comparisons(found, axes), folder / "figures", failures=failures))
     parts = [
         {
             "section": section,
             "figures": list(
-                save_figures(section, folder / "figures", f"{number}-" * (len(found) > 1))
+                save_figures(
+                    section, folder / "figures", f"{number}-" if len(found) > 1 else "", failures
+                )
             ),
             "tables": [
                 *verdict_tables(section),
@@ -80,8 +83,11 @@ def write_report(
         across=across,
         parts=parts,
         left_out=left_out,
+        failures=failures,
         out_of_date=out_of_date,
         version=__version__,
     )
     files.write_text(folder / "report.html", page)
+    for failure in failures:
+        print(printable(failure))
     return results

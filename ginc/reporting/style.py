@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from ginc.reporting.pooling import Section, Series
 
@@ -98,10 +98,22 @@ def examples_axis(axes: Axes, n_examples: list[int]) -> None:
 
 
 def log_axis(axes: Any, name: str) -> None:
+    """Make the axis "x" or "y" logarithmic, once its data are drawn.
+
+    It stays linear if neither these axes nor any that share it have a value above 0, since a
+    logarithmic axis would then have no limits.
+    """
+    sharing = getattr(axes, f"get_shared_{name}_axes")().get_siblings(axes)
+    least_positive = [getattr(sibling.dataLim, f"minpos{name}") for sibling in sharing]
+    if not np.isfinite(least_positive).any():
+        return
     axes.set(**{f"{name}scale": "log"})
     axis = getattr(axes, f"{name}axis")
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1.0,) if high > 30 * low else (1.0, 2.0, 5.0)))
+    if high < 4 * low:  # too narrow to hold two of 1, 2 and 5
+        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=low >= 0.5))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1.0,) if high > 30 * low else (1.0, 2.0, 5.0)))
     axis.set_major_formatter(PLAIN_NUMBER)
     axis.set_minor_formatter(NullFormatter())
 

@@ -1,5 +1,7 @@
 """The tables of accuracy and regret, and the tables of the terminal."""
 
+import sys
+
 import pandas as pd
 from rich.console import Console
 from rich.table import Table
@@ -71,6 +73,12 @@ def _cells(rows: pd.DataFrame, counts: list[int]) -> list[str]:
     return [*(cells.get(count, "") for count in counts), f"{100 * margin:.1f}"]
 
 
+def printable(text: str) -> str:
+    """Escape the letters that standard output cannot encode, as in a pipe on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def print_tables(sections: list[Section]) -> None:
     """The first condition of each section; the page has them all."""
     console = Console(markup=False, highlight=False, emoji=False)
@@ -79,22 +87,23 @@ def print_tables(sections: list[Section]) -> None:
         for content in verdict_tables(section):
             table = Table(*content.header, box=None, padding=(0, 0, 0, 1), pad_edge=False)
             for row in content.groups[0]:
-                table.add_row(*row)
+                table.add_row(*map(printable, row))
             title = f"{section.title}\n{content.title}".strip()
-            console.print(title, content.lead, table, "", sep="\n")
+            console.print(printable(title), content.lead, table, "", sep="\n")
         for condition in section.settings["prompts.conditions"][:1]:
             for content in prompt_tables(section, condition):
                 title = f"{section.title}\n{content.title}".strip()
-                console.print(title, _by_length(content), content.note, "", sep="\n")
+                note = printable(content.note)
+                console.print(printable(title), _by_length(content), note, "", sep="\n")
 
 
 def _by_length(content: Cells) -> Table:
     """The length heads its rows, so that eight counts and a name fit in 80 columns."""
     table = Table("", box=None, padding=(0, 0, 0, 1), pad_edge=False)
     for name in content.header[2:]:
-        table.add_column(f"{name} ", justify="right", no_wrap=True)
+        table.add_column(printable(f"{name} "), justify="right", no_wrap=True)
     for group in content.groups:
         table.add_row(f"length {group[0][0]}", style="bold")
         for _, label, *cells in group:
-            table.add_row(f" {label}", *cells)
+            table.add_row(printable(f" {label}"), *cells)
     return table

@@ -8,14 +8,12 @@ from torch.nn import functional
 
 from ginc.config.schema import Config
 from ginc.errors import GincError
+from ginc.training import torch_private
 
 # In parameters times tokens. Compiling pays in a run above the first; on a GPU, a step below the
 # second waits on kernel launches, which CUDA graphs remove.
 _COMPILE_ABOVE = 1.2e12
 _LAUNCH_BOUND_BELOW = 2e11
-# The compiler's own dropout masks and tanh are slow on a CPU. This tanh loses relative precision
-# near 0, which GELU's `1 + tanh` has none of anyway.
-_CPU_OPTIONS = {"fallback_random": True, "cpp.use_decompose_tanh": True}
 
 
 def accelerator(config: Config) -> str:
@@ -29,10 +27,8 @@ def training_dtype(config: Config, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         works, native = True, torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        works = (
-            torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
-        native = works and torch.cpu._is_avx512_bf16_supported()
+        works = torch_private.onednn_has_bfloat16()
+        native = works and torch.cpu.get_capabilities().get("avx512_bf16", False)
     if config.train.precision == "auto":
         return torch.bfloat16 if native else torch.float32
     if config.train.precision == "bfloat16" and config.model.kind == "lstm" and not works:
@@ -74,12 +70,13 @@ def build_loss(model: nn.Module, config: Config, device: torch.device) -> Callab
     if not compiles(model, config):
         return loss
     # Left to choose, a machine that cannot compile runs eagerly; told to compile, it says why not.
-    torch._dynamo.config.suppress_errors = train.compile is None
+    torch_private.run_eagerly_if_compiling_fails(train.compile is None)
     is_alone = config.launch.n_ranks == 1
     if device.type == "cuda" and is_alone and _step_work(model, config) < _LAUNCH_BOUND_BELOW:
         return torch.compile(loss, mode="reduce-overhead", dynamic=False)
     # Blocks share one compiled graph, so depth costs no compile time. The embedding stays eager:
     # its compiled gradient uses atomic additions, whose order changes from run to run.
+    options = torch_private.CPU_COMPILER_OPTIONS if device.type == "cpu" else None
     for block in model.get_submodule("blocks").children():
-        block.compile(dynamic=False, options=_CPU_OPTIONS if device.type == "cpu" else None)
+        block.compile(dynamic=False, options=options)
     return loss

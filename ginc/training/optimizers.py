@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ginc.config.schema import TrainConfig
+from ginc.training import torch_private
 
 _MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.7750, 2.0315)  # from Jordan et al., "Muon" (2024)
@@ -43,11 +44,9 @@ class Muon(torch.optim.Optimizer):
             updates = _orthogonalise(gradients.lerp_(momentum, _MOMENTUM).to(self._dtype))
             rows, columns = matrices[0].shape
             if group["weight_decay"]:
-                torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
+                torch_private.scale_all(matrices, 1 - rate * group["weight_decay"])
             updates = updates.to(gradients.dtype, memory_format=torch.contiguous_format)
-            torch._foreach_add_(
-                matrices, updates.unbind(), alpha=-rate * max(1, rows / columns) ** 0.5
-            )
+            torch_private.add_all(matrices, updates.unbind(), -rate * max(1, rows / columns) ** 0.5)
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

@@ -42,7 +42,8 @@ class Shards:
 
         def finish() -> None:
             for others in gradients[1:]:  # in a fixed order, so that runs repeat exactly
-                torch._foreach_add_(gradients[0], others)
+                for total, gradient in zip(gradients[0], others, strict=True):
+                    total.add_(gradient)
             for parameter, gradient in zip(self._parameters, gradients[0], strict=True):
                 parameter.grad = gradient
             update()

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,9 @@ class _StopOnSigterm(lightning.Callback):
     """Lightning would exit with status 0. Files are written atomically, so just dying is safe."""
 
     def on_train_start(self, *_: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        # Only the main thread may set a handler, and from any other Lightning has set none.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def fit(
@@ -40,6 +43,7 @@ def fit(
     """
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    network.module.train()  # Lightning leaves a module in the mode in which it came
     learner = Learner(network.module, config, network.pretraining, corpus)
     recorder = Recorder(learner, network, validation, folder, progress, later_tokens)
     launch = config.launch

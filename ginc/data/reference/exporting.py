@@ -24,6 +24,7 @@ def write_reference(dataset: Dataset, folder: Path) -> None:
     for name in itertools.filterfalse(_ONE_WORD.fullmatch, world.vocabulary):
         raise GincError(f"the reference's tokenizer would split the token {name!r}; rename it")
     stored = files.check_writable_as(folder, "export")
+    dataset.check()
     settings = dataset.settings | {"dataset": files.read_manifest(dataset.folder).get("imported")}
     files.check_same_settings(folder, stored.get("settings", {}), settings)
     files.write_manifest(folder, "export", settings=settings, is_whole=False)

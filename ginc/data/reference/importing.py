@@ -190,7 +190,8 @@ def _read_prompt_files(
     Returns:
         The sets, in order of (condition, example length, number of examples).
     """
-    sets, paths = {}, {}
+    sets: dict[tuple[str, int, int], Prompts] = {}
+    paths: dict[tuple[str, int, int], Path] = {}
     for condition, prefix in reference.PROMPT_FILES.items():
         for path in sorted(source.glob(f"{prefix}{reference.PROMPT_INFIX}*.json")):
             for prompts in _read_prompts(path, world, condition, trusts_names):
