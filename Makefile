@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test setup benchmark gpu-check slurm-check fault-check install-check lowest-check
+.PHONY: run test setup benchmark gpu-check slurm-check fault-check settings-check install-check lowest-check
 
 run: setup
 	$(BIN)/ginc run quickstart --out runs/quickstart
@@ -35,6 +35,9 @@ slurm-check: setup
 
 fault-check: setup
 	$(BIN)/python tests/faults/check.py
+
+settings-check: setup
+	$(BIN)/python tests/faults/combinations.py
 
 install-check: setup
 	$(BIN)/python tests/test_install.py

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 from in_process import TINY, InProcessPool
 from test_settings import CASES
 
 import ginc
-from ginc import fingerprints
+from ginc import files, fingerprints
+from ginc.config.loading import load_runs
 from ginc.data import dataset as dataset_module
-from ginc.experiment import launcher
+from ginc.experiment import launcher, preflight
 from ginc.experiment.gathering import gather
 from ginc.reporting import report
 from ginc.reporting.pooling import sections
@@ -210,6 +212,46 @@ def test_an_explicit_default_is_not_overridden_by_the_dataset(tmp_path):
         ginc.GincError, match=r"corpus\.noise is 0\.0, and corpus\.dataset has 0\.5"
     ):
         run_in(tmp_path, "corpus.noise=0")
+
+
+def test_a_drawing_key_is_refused_beside_a_stored_world_even_at_its_default(originals):
+    data = originals[0] / "data"
+    for source in ({"corpus.dataset": data}, {"world.file": data / "world.json"}):
+        with pytest.raises(ginc.GincError, match=r"world\.n_concepts cannot be set with"):
+            ginc.load_world("smoke", source, "world.n_concepts=5")
+
+
+def test_a_grid_of_datasets_takes_each_ones_settings(tmp_path):
+    ginc.generate(TINY, "corpus.noise=0.5", out=tmp_path / "data")
+    variants = {"noisy": {"corpus.dataset": str(tmp_path / "data")}, "drawn": {}}
+    runs = load_runs("smoke", {"grid.data": variants})
+    config = runs["transformer,noisy"]
+    preflight.adopt_dataset(config)
+    assert config.corpus.noise == 0.5
+
+
+def test_fit_knows_its_dataset_by_content(originals, project):
+    def fit(where):
+        module = torch.nn.Sequential(torch.nn.Embedding(50, 4), torch.nn.Linear(4, 50))
+        model = ginc.fit(module, TINY, QUICK, {"corpus.dataset": where / "data"}, out=where / "fit")
+        return model(np.arange(8)[None])
+
+    expected = fit(project)
+    moved = project.rename(project.with_name("moved"))
+    np.testing.assert_array_equal(fit(moved), expected)
+    shutil.rmtree(moved / "data")
+    shutil.copytree(originals[1] / "data", moved / "data")
+    with pytest.raises(ginc.GincError, match="data is not the dataset that"):
+        fit(moved)
+
+
+def test_a_run_stored_under_an_older_spelling_is_resumed(tmp_path):
+    grid = {"grid.size": {"café": {}}}
+    ginc.train(TINY, QUICK, grid, out=tmp_path)
+    (tmp_path / "café").rename(tmp_path / "caf%C3%A9")
+    files.write_manifest(tmp_path, "grid", runs=["caf%C3%A9"])
+    assert set(ginc.run(TINY, QUICK, grid, out=tmp_path)["run"]) == {"caf%C3%A9"}
+    assert not (tmp_path / "café").exists()
 
 
 def test_a_large_file_is_checked_when_it_is_used_and_not_on_opening(project, monkeypatch):

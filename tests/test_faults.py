@@ -109,12 +109,13 @@ def test_tokens_may_be_of_any_integer_type_and_of_no_other(finished):
             ([[-1]], "from 0 to 49"),
             ([[1.0]], "should be integers"),
             ([[True]], "should be integers"),
-            ([1, 2], "should have shape"),
-            ([[1, 2], [3]], "equal lengths"),
             (torch.ones(1, 1, dtype=torch.bfloat16, requires_grad=True), "should be integers"),
         ]:
             with pytest.raises(ginc.GincError, match=message):
                 read(bad)
+    for bad, message in [([1, 2], "should have shape"), ([[1, 2], [3]], "equal lengths")]:
+        with pytest.raises(ginc.GincError, match=message):
+            model(bad)
 
 
 def test_a_name_stays_text(finished, tmp_path):

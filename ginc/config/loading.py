@@ -10,7 +10,7 @@ from typing import Any
 from ginc.config import parsing
 from ginc.config.names import run_name
 from ginc.config.parsing import Settings
-from ginc.config.schema import Config
+from ginc.config.schema import Config, WorldConfig
 from ginc.errors import GincError
 from ginc.files import PathLike
 
@@ -24,6 +24,7 @@ Overrides = str | Iterable[str] | Mapping[str, Any]
 
 # A world or a dataset on disk replaces all that the layers below say about one.
 _REPLACES = {"world.file": ("world.",), "corpus.dataset": ("world.", "corpus.")}
+_UNSET = object()  # in a grid's choice: drop what the layers below say about this key
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the named configs inside the package, a checkout beside it.
 _NAMED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -66,7 +67,7 @@ class Plan:
                 self.axes[name] = self._axis(name, values, folder)
                 for choice in self.axes[name].values():
                     inherited = _replaced_by(choice) & (self.settings.keys() - settings.keys())
-                    choice |= {key: parsing.DEFAULTS[key] for key in inherited - choice.keys()}
+                    choice |= dict.fromkeys(inherited - choice.keys(), _UNSET)
 
     def _axis(self, name: str, values: Any, folder: Path) -> dict[str, Settings]:
         if isinstance(values, Mapping) and values:  # named variants, each with its own settings
@@ -108,12 +109,29 @@ class Plan:
             settings = dict(self.settings)
             for _, choice in choices:
                 settings |= choice
+            settings = {key: value for key, value in settings.items() if value is not _UNSET}
             runs[name] = parsing.validate(settings)
+            _refuse_unused_world_keys(runs[name])
             if (twin := names.setdefault(runs[name].model_dump_json(), name)) != name:
                 raise GincError(
                     f"runs {twin} and {name} have the same settings; grid.NAME=null drops an axis"
                 )
         return runs
+
+
+def _refuse_unused_world_keys(config: Config) -> None:
+    """A stored world cannot be drawn anew, even with a value that happens to be the default."""
+    given = config.world.model_fields_set
+    if given == WorldConfig.model_fields.keys():  # a run's config.yaml, which lists every key
+        given = set(config.world.model_dump(exclude_defaults=True))
+    if not config.world.file:
+        given = given - {"file"}
+    if config.corpus.dataset and given:
+        raise GincError(
+            f"world.{min(given)} cannot be set with corpus.dataset, which has its world"
+        )
+    if config.world.file and (unused := given - {"file", "transition_floor", "prior"}):
+        raise GincError(f"world.{min(unused)} cannot be set with world.file")
 
 
 def _replaced_by(settings: Settings) -> set[str]:

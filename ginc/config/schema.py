@@ -124,11 +124,6 @@ class WorldConfig(Section):
             raise ValueError("world.n_memories needs world.n_chains")
         return self
 
-    def drawing_keys(self) -> list[str]:
-        """The keys, changed from their defaults, that mean nothing to a world read from a file."""
-        changed = self.model_dump(exclude_defaults=True)
-        return [key for key in changed if key not in ("file", "transition_floor", "prior")]
-
 
 class CorpusConfig(Section):
     """What a model is trained on."""
@@ -389,11 +384,6 @@ class Config(Section):
                     f"model.width ({model.width}) must be a multiple of {multiple} "
                     f"with model.n_heads={model.n_heads}"
                 )
-        if self.corpus.dataset and self.world != WorldConfig():
-            key = next(iter(self.world.model_dump(exclude_defaults=True)))
-            raise ValueError(f"world.{key} cannot be set with corpus.dataset, which has its world")
-        if self.world.file and (keys := self.world.drawing_keys()):
-            raise ValueError(f"world.{keys[0]} cannot be set with world.file")
         if self.launch.nodes > 1 and not self.launch.slurm:
             raise ValueError("launch.nodes above 1 needs launch.slurm=true")
         return self

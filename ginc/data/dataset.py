@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -258,10 +259,11 @@ def load_dataset(folder: files.PathLike) -> Dataset:
             raise GincError(f"{where} is missing; run the command that made {folder} again")
         found = {}
         for name in names:
-            with files.reading(path := where / f"{name}.npy"):
-                found[name] = np.asarray(np.load(path, mmap_mode="r"))
-            if found[name].nbytes <= _CHECKED_ON_OPENING:
+            path = where / f"{name}.npy"
+            if path.exists() and path.stat().st_size <= _CHECKED_ON_OPENING:
                 fingerprints.check(part, path)
+            with files.reading(path, SyntaxError, TokenError):  # NumPy parses the header as Python
+                found[name] = np.asarray(np.load(path, mmap_mode="r"))
         return found
 
     states = ["states"] * settings["corpus.hidden_states"]

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from ginc.errors import GincError
 WORLD_FILE = "world.json"
 _OPTIONAL = ("kind", "version", "prior")
 
-Kind = TypeVar("Kind", bound=World)
-
 
 def configured_world(config: Config) -> World:
     if config.corpus.dataset:
@@ -31,7 +29,7 @@ def configured_world(config: Config) -> World:
     return world.with_floor(settings.transition_floor).with_prior(settings.prior, "world.prior")
 
 
-def pretraining_world(world: Kind, config: Config) -> Kind:
+def pretraining_world[Kind: World](world: Kind, config: Config) -> Kind:
     """The world as documents show it: under the corpus's prior, noise and other settings."""
     corpus, is_drawn = config.corpus, not (config.world.file or config.corpus.dataset)
     world = replace(world, corpus=corpus, drawn_as=config.world if is_drawn else None)

@@ -13,6 +13,7 @@ from ginc import files
 from ginc.config import parsing
 from ginc.config.keys import SCORING_KEYS
 from ginc.config.loading import Overrides, Source, load_runs, named_configs
+from ginc.config.names import with_stored_names
 from ginc.config.schema import Config
 from ginc.data.dataset import Dataset, data_settings, load_dataset, write_dataset
 from ginc.data.world import World
@@ -241,9 +242,9 @@ def _keep_published(curves: "pd.DataFrame | None", out: Path) -> None:
 def _train(
     configs: dict[str, Config], out: Path, evaluates: bool, curves: "pd.DataFrame | None" = None
 ) -> "pd.DataFrame | None":
+    configs = with_stored_names(configs, files.read_manifest(out).get("runs", []))
     for name, config in configs.items():
-        if (path := config.corpus.dataset) and not Path(path).exists():  # moved with its run?
-            config.corpus.dataset = inputs.locate_dataset(out / name, path)
+        inputs.follow_dataset(out / name, config)
         preflight.adopt_dataset(config)
     for config, world in zip(configs.values(), preflight.worlds(configs.values()), strict=True):
         preflight.check_training(config, world)

@@ -22,7 +22,7 @@ from ginc.errors import GincError
 from ginc.evaluation.losses import HeldOut
 from ginc.evaluation.network import Network, run_module
 from ginc.evaluation.outputs import OutputFormat, TooLongError, call_model, describe, find_format
-from ginc.experiment import module_identity, preflight
+from ginc.experiment import inputs, module_identity, preflight
 from ginc.experiment.folders import Run
 from ginc.experiment.module_identity import IDENTITY, UNTRAINED
 from ginc.experiment.trained import add_history, as_network
@@ -71,6 +71,7 @@ def fit(module: nn.Module, config: Source, *overrides: Overrides, out: files.Pat
     settings, *others = load_runs(config, *overrides, fixed).values()
     if others or settings.launch.n_ranks > 1 or settings.launch.slurm or settings.train.carry_state:
         raise GincError("fit trains one run on one local device, with no grid and no carried state")
+    inputs.follow_dataset(Path(out), settings)
     preflight.adopt_dataset(settings)
     (world,) = preflight.worlds([settings])
     preflight.check_training(settings, world)
@@ -85,19 +86,24 @@ def fit(module: nn.Module, config: Source, *overrides: Overrides, out: files.Pat
     identity = module_identity.identify(network, settings.train.context_length)
     with files.locked(run.folder):
         manifest = files.check_writable_as(run.folder, "fit")
-        files.check_same_settings(run.folder, stored_settings(manifest), flat_settings)
+        stored, wanted = map(inputs.without_paths, (stored_settings(manifest), flat_settings))
+        files.check_same_settings(run.folder, stored, wanted)
         if (run.folder / UNTRAINED).exists() or (run.folder / CHECKPOINT).exists():
+            store_world(world, run.folder)
+            run.write_corpus(settings, world)  # in case it was deleted to save space
+            inputs.check_dataset(run.folder, run.corpus(settings))
             _check_module(network, run, settings, manifest)
             _take_stored_weights(network, run.folder)
         else:
             files.write_manifest(
                 run.folder, "fit", settings=flat_settings | {"module": repr(module)}
             )
+            store_world(world, run.folder)
+            run.write_corpus(settings, world)
             module_identity.store(identity, network, run.folder)
         untrained = module_identity.with_weights(network, run.folder / UNTRAINED)
         network.rebuild = lambda: copy.deepcopy(untrained)
-        store_world(world, run.folder)
-        run.write_corpus(settings, world)
+        inputs.record(run.folder, run.corpus(settings))
         dataset, shown = load_dataset(run.corpus(settings)), 0
 
         def progress(step: int, loss: float, seconds_left: float, _: Any) -> None:
@@ -120,7 +126,6 @@ def _check_module(network: Network, run: Run, settings: Config, manifest: dict[s
     if (run.folder / IDENTITY).exists():
         module_identity.check_same_module(network, context, run.folder)
         return
-    run.write_corpus(settings, network.world)  # in case it was deleted to save space
     _, validation = load_dataset(run.corpus(settings)).checked_tokens()
     held_out = HeldOut(network.pretraining, validation, context)
     stored_repr = manifest["settings"]["module"]

@@ -93,3 +93,10 @@ def locate_dataset(folder: Path, last_seen: str) -> str:
     beside = (folder.resolve() / from_here).resolve()
     has_moved = beside != Path(last_seen) and _is_its_dataset(folder, beside)
     return str(beside) if has_moved else last_seen
+
+
+def follow_dataset(folder: Path, config: Config) -> None:
+    """If `corpus.dataset` is gone because it has moved along with the run, point to it there."""
+    path = config.corpus.dataset
+    if path and not Path(path).exists():
+        config.corpus.dataset = locate_dataset(folder, path)

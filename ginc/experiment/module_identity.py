@@ -262,7 +262,7 @@ def _nudge(module: nn.Module, generator: np.random.RandomState) -> None:
         if weight.requires_grad and weight.numel():
             fan_in = weight[0].numel() if weight.ndim > 1 else 25
             noise = generator.normal(0, 0.5 / math.sqrt(fan_in), tuple(weight.shape))
-            weight += torch.as_tensor(noise).to(weight)
+            weight.add_(torch.as_tensor(noise).to(weight))
 
 
 @contextmanager
