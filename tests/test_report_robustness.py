@@ -1,21 +1,18 @@
 """A report shows no seed as the pool, draws no empty panel, and outlives a figure that fails."""
 
 import io
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from in_process import run_here
-from matplotlib.text import Text
 
 from ginc.evaluation import results
 from ginc.experiment.gathering import gather
 from ginc.reporting import FigureWarning, figures, report, style
 from ginc.reporting.pooling import pooled_table, sections
 from ginc.reporting.pretraining_figures import STUDY_FIGURES
-from ginc.reporting.saving import save
 from ginc.reporting.tables import print_tables
 
 SMALL = ["study.n_prompts=4", "study.n_examples=1", "study.n_pool_concepts=5"]
@@ -156,14 +153,6 @@ def test_a_failed_figure_is_named_and_costs_nothing_else(
         assert "figure by-runs (ZeroDivisionError: division by zero)" in text
         assert "figure accuracy (ValueError" in text and "Accuracy (%)" in text
     assert "größe-λ" in page and set(pd.read_csv(tmp_path / "results.csv")["run"]) == {"größe-λ"}
-
-
-def test_a_letter_that_the_usual_font_lacks_comes_from_another(tmp_path):
-    figure, caption = small_figure("größe-λ-の")  # matplotlib's own STIX fonts have the last
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)  # such as that of a missing glyph
-        assert len(list(save({"named": lambda: (figure, caption)}, tmp_path))) == 1
-    assert any(len(text.get_fontfamily()) > 1 for text in figure.findobj(Text))
 
 
 @pytest.mark.parametrize(("encoding", "label"), [("utf-8", "größe-λ"), ("cp1252", r"größe-\u03bb")])

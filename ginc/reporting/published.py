@@ -1,7 +1,7 @@
 """The curves that Xie et al. published, and which of our runs they belong beside."""
 
-import codecs
 import csv
+import json
 import re
 from dataclasses import replace
 from functools import cache
@@ -72,8 +72,7 @@ def read_published(path: Path) -> pd.DataFrame:
 def _read_cells(path: Path) -> pd.DataFrame:
     """The cells as text, under a header in lower case with underscores between its words."""
     content = path.read_bytes()
-    is_utf_16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # Excel's tabs
-    text = content.decode("utf-16" if is_utf_16 else "utf-8-sig").lstrip("\r\n ")
+    text = content.decode(json.detect_encoding(content)).lstrip("\r\n ")  # Excel writes UTF-16
     if not text:
         raise GincError("it is empty")
     try:

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 
 from ginc import files
 from ginc.reporting import FigureWarning, style
-from ginc.reporting.fonts import add_fallback_fonts
 
 Drawn = tuple[Figure, str] | None
 """A figure and its caption, or None where there is nothing to draw."""
@@ -78,7 +77,6 @@ def _render(draw: Callable[[], Drawn]) -> tuple[dict[str, bytes], str] | None:
         if (drawn := draw()) is None:
             return None
         figure, caption = drawn
-        add_fallback_fonts(figure)
         figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
         figure.set_layout_engine(None)  # laying out is most of the time, so do it once
         contents = {}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, font_manager
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
@@ -13,7 +13,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormat
 
 from ginc.reporting.pooling import Section, Series
 
+# For a run's name in a script that the first lacks: those of Linux, macOS and Windows.
+_FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei")
 RC: Any = {
+    "font.family": [name for name in _FONTS if name in font_manager.get_font_names()],
     "font.size": 8,
     "axes.titlesize": 8,
     "axes.spines.top": False,
