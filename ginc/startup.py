@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 
 
 def quicken() -> None:
@@ -10,4 +11,9 @@ def quicken() -> None:
     youngest, middle, _ = gc.get_threshold()
     gc.set_threshold(youngest, middle, 1000)
     if os.environ.get("WORLD_SIZE", "1") == "1":  # a rank aborts if its process group outlives it
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collections)
+
+
+def _skip_last_collections() -> None:
+    if "triton" not in sys.modules:  # it would print every frozen object of its own as a leak
+        gc.freeze()

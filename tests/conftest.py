@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from filelock import FileLock
@@ -16,6 +17,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parents[1]
+OPEN_POOL = "ginc.experiment.launcher.open_pool"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,6 +25,29 @@ def one_torch_thread():
     import torch
 
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def open_real_pool():
+    """Jobs run in the test's own process, since a worker takes seconds to start.
+
+    The `ginc` command, the `smoke` run and a test with `real_workers` still start them.
+    """
+    from in_process import InProcessPool
+
+    from ginc.experiment.launcher import open_pool
+
+    def open_quick_pool(launch, n_runs):
+        needs_processes = launch.slurm or launch.devices > 1
+        return open_pool(launch, n_runs) if needs_processes else InProcessPool()
+
+    with mock.patch(OPEN_POOL, open_quick_pool):
+        yield open_pool
+
+
+@pytest.fixture
+def real_workers(open_real_pool, monkeypatch):
+    monkeypatch.setattr(OPEN_POOL, open_real_pool)
 
 
 @pytest.fixture(scope="session")
@@ -39,12 +64,12 @@ def reference():
 
 
 @pytest.fixture(scope="session")
-def smoke(tmp_path_factory):
+def smoke(tmp_path_factory, open_real_pool):
     """A finished `ginc run smoke`. Copy it before changing it."""
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root  # one for all processes
     folder = root / "smoke é"
-    with FileLock(root / "smoke.lock"):
+    with FileLock(root / "smoke.lock"), mock.patch(OPEN_POOL, open_real_pool):
         if not (folder / "report.html").exists():
             ginc.run("smoke", "launch.accelerator=cpu", out=folder)
     return folder

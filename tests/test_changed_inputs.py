@@ -9,14 +9,14 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from in_process import TINY, InProcessPool
+from in_process import TINY
 from test_settings import CASES
 
 import ginc
 from ginc import files, fingerprints
 from ginc.config.loading import load_runs
 from ginc.data import dataset as dataset_module
-from ginc.experiment import launcher, preflight
+from ginc.experiment import preflight
 from ginc.experiment.gathering import gather
 from ginc.reporting import report
 from ginc.reporting.pooling import sections
@@ -32,12 +32,11 @@ WITH_STUDY = QUICK | {"report.studies": "format"}
 
 
 @pytest.fixture(scope="module", autouse=True)
-def in_process_and_undrawn():
+def undrawn():
     def tables_alone(records, *_):
         return pd.concat([record.results for record in records], ignore_index=True)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launcher, "open_pool", lambda *_: InProcessPool())
         patch.setattr(report, "write_report", tables_alone)
         yield
 

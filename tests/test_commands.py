@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from in_process import TINY, run_here
+from in_process import TINY, InProcessPool, run_here
 
 import ginc
 from ginc import files
@@ -67,7 +67,7 @@ def test_a_loaded_model_gives_the_numbers_of_its_run(smoke):
 
 def test_finished_runs_are_skipped_and_other_settings_refused(smoke, tmp_path, monkeypatch):
     folder = shutil.copytree(smoke, tmp_path / "moved")
-    monkeypatch.setattr(local.LocalPool, "start", None)
+    monkeypatch.setattr(InProcessPool, "start", None)
     ginc.run("smoke", "launch.workers=1", out=folder)
     assert (folder / "results.csv").read_bytes() == (smoke / "results.csv").read_bytes()
     with pytest.raises(ginc.GincError, match=r"train\.steps is 40 there and 50 here"):
@@ -192,7 +192,7 @@ def wandb_records(path):
             pending = b""
 
 
-def test_wandb_mirrors_config_curves_table_and_figures(tmp_path):
+def test_wandb_mirrors_config_curves_table_and_figures(tmp_path, real_workers):
     results = ginc.run(
         TINY, "wandb.mode=offline", "wandb.project=lab", "wandb.entity=team", out=tmp_path
     )

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from in_process import InProcessPool, run_here
+from in_process import run_here
 
 import ginc
 from ginc.evaluation.results import read_results
-from ginc.experiment import launcher
 from ginc.experiment.folders import read_config
 from ginc.experiment.gathering import gather
 from ginc.reporting.pooling import pooled_table, sections
@@ -19,8 +18,7 @@ MASS = "predictor == 'lstm' and condition == 'gold' and metric == 'true_concept_
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(launcher, "open_pool", lambda *_: InProcessPool())
+def folder(tmp_path):
     return shutil.copytree(STUDIED, tmp_path / "run")
 
 

@@ -187,3 +187,6 @@ def main() -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
     asked = Run(request["name"], Path(request["folder"]))
     work(Job(asked, Config.model_validate(request["config"]), request["evaluates"]))
+    # Everything is on disk, and taking torch apart would add a second to every run.
+    sys.stdout.flush()
+    os._exit(0)
