@@ -80,12 +80,17 @@ def integer_array(
     return array.astype(np.int64) if is_float else array
 
 
-def _check_entries(name: str, values: Any) -> None:
-    """Refuse what `np.asarray` would hide: it drops a mask, and reads True among numbers as 1."""
+def refuse_mask(name: str, values: Any) -> None:
+    """NumPy would drop the mask in silence."""
     if np.ma.is_masked(values):
         raise GincError(
             f"some entries of {name} are masked, and ginc cannot skip them; remove or fill them"
         )
+
+
+def _check_entries(name: str, values: Any) -> None:
+    """Refuse what `np.asarray` would hide: it drops a mask, and reads True among numbers as 1."""
+    refuse_mask(name, values)
     if isinstance(values, list | tuple):
         types = set(map(type, values))
         if types & {bool, np.bool_}:

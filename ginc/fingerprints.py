@@ -63,5 +63,11 @@ def check(folder: Path, path: Path) -> Path:
     return path
 
 
+def is_stray(folder: Path, path: Path) -> bool:
+    """Whether the folder has a list, and `path` is not on it."""
+    listed = read(folder)
+    return bool(listed) and _name(folder, path) not in listed
+
+
 def _name(folder: Path, path: Path) -> str:
     return path.relative_to(folder).as_posix()

@@ -197,6 +197,25 @@ def test_weights_that_were_trained_again_are_scored_again(project, monkeypatch):
     assert (run / "evaluations/2").exists() and after["value"].tolist() != before["value"].tolist()
 
 
+def test_the_weights_of_another_run_are_not_taken_up(project):
+    own, other = project / "runs/a", project / "runs/b"
+    run_in(project, "train.seed=1", out="runs/b")
+    shutil.copy(other / "snapshots/1.safetensors", own / "snapshots/3.safetensors")
+    with pytest.raises(ginc.GincError, match=r"3\.safetensors was not written by the training"):
+        ginc.load_model(own, step=3)
+    (own / "model.safetensors").unlink()
+    shutil.copy(other / "checkpoint.safetensors", own)
+    with pytest.raises(ginc.GincError, match=r"another run, whose train\.seed differs"):
+        run_in(project)
+
+
+def test_a_datasets_settings_cannot_be_edited(project):
+    path = project / "data/ginc.json"
+    path.write_text(path.read_text().replace('"corpus.noise": 0.0', '"corpus.noise": 0.5'))
+    with pytest.raises(ginc.GincError, match=r"ginc\.json: it was damaged, edited"):
+        run_in(project, out="runs/b")
+
+
 def test_a_new_evaluation_replaces_all_of_the_last_steps_scores(tmp_path):
     changes = ["prompts.example_lengths=4", "prompts.n_examples=0,3", "prompts.seed=1"]
     ginc.run(TINY, QUICK, out=tmp_path / "a")

@@ -113,9 +113,9 @@ def test_tokens_may_be_of_any_integer_type_and_of_no_other(finished):
         ]:
             with pytest.raises(ginc.GincError, match=message):
                 read(bad)
-    for bad, message in [([1, 2], "should have shape"), ([[1, 2], [3]], "equal lengths")]:
-        with pytest.raises(ginc.GincError, match=message):
-            model(bad)
+    np.testing.assert_array_equal(model(tokens[0]), model(tokens[:1]))
+    with pytest.raises(ginc.GincError, match="equal lengths"):
+        model([[1, 2], [3]])
 
 
 def test_a_name_stays_text(finished, tmp_path):

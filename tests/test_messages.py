@@ -17,7 +17,7 @@ COMMANDS = typer.main.get_command(app).commands
 OPTIONS = {name for command in COMMANDS.values() for p in command.params for name in p.opts}
 FILE_ENDINGS = {"json", "csv", "yaml", "npy", "pkl", "safetensors", "py", "md", "html", "txt"}
 # Attributes of the objects that users call `world` and `model`, which only look like settings.
-ATTRIBUTES = {f"world.{name}" for name in dir(ginc.World)} | {"model.world"}
+ATTRIBUTES = {f"world.{name}" for name in dir(ginc.World)} | {"model.world", "model.pretraining"}
 TEXT_NODES = (ast.Constant, ast.JoinedStr, ast.BinOp, ast.IfExp, ast.Dict)
 # These print the advice that they are given.
 ADVISERS = {"fits_in_memory", "first_of_alike"}

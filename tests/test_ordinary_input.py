@@ -40,6 +40,7 @@ def test_a_rounded_matrix_is_rescaled(size, decimals, seed):
         [0.333, 0.333, 0.332],
         [0.51, 0.51, 0, 0, 0, 0],  # a zero cannot have been rounded up
         [0.9] + [0] * 49,
+        [0.5] + [0.01] * 99,  # each could have been rounded up, but not all of them
         [0] * 300,
         [np.inf, 0],
         [1 / 3, 1 / 3, 0.333],
@@ -49,6 +50,10 @@ def test_a_row_that_rounding_cannot_explain_is_named(row):
     matrix = [[1] + [0] * (len(row) - 1), row]
     with pytest.raises(ginc.GincError, match="row 1 of chain sums to"):
         read_distribution("chain", matrix, (2, len(row)), by_row=True)
+
+
+def test_rounded_numbers_may_have_been_through_single_precision():
+    np.testing.assert_allclose(read_distribution("start", np.float32([0.33] * 3), (3,)), 1 / 3)
 
 
 def test_a_rounded_world_gives_the_right_likelihood_and_is_then_stored_exactly(tmp_path):

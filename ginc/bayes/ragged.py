@@ -55,6 +55,13 @@ def group_by_length(tokens: Any, vocab_size: int) -> list[Group]:
     ]
 
 
+def as_batch(tokens: Any) -> Any:
+    """Give one flat sequence a first axis, and leave anything else as it is."""
+    if not _is_flat(tokens):
+        return tokens
+    return tokens[None] if hasattr(tokens, "ndim") else [tokens]
+
+
 def _is_flat(tokens: Any) -> bool:
     """Whether this is one sequence of ids, and not a collection of sequences."""
     if not isinstance(tokens, list | tuple | range) and getattr(tokens, "ndim", None) != 1:

@@ -190,7 +190,8 @@ def write_imported(dataset: Dataset, digest: str) -> None:
 
 def _store_world(world: World, folder: Path) -> None:
     store_world(world, folder)
-    fingerprints.write(folder, fingerprints.of_files(folder, [folder / WORLD_FILE]))
+    written = [folder / WORLD_FILE, folder / files.MANIFEST]
+    fingerprints.write(folder, fingerprints.of_files(folder, written))
 
 
 @contextmanager
@@ -248,7 +249,8 @@ def load_dataset(folder: files.PathLike) -> Dataset:
     if manifest["kind"] != "dataset":
         raise GincError(f"{folder} is not a dataset; `ginc generate` makes one")
     world = read_world(folder / WORLD_FILE)
-    fingerprints.check(folder, folder / WORLD_FILE)
+    for name in (WORLD_FILE, files.MANIFEST):
+        fingerprints.check(folder, folder / name)
     with files.reading(folder / files.MANIFEST, KeyError, TypeError):
         settings, is_imported = _stored_settings(manifest), "imported" in manifest
         prompt_keys = sorted(map(tuple, manifest["prompts"]))

@@ -10,10 +10,13 @@ _EXACT = 1e-12
 """Rows this close to 1 are left alone, so that ginc's own files come back bit for bit."""
 _ALWAYS_ALLOWED = 1e-5
 """Enough for numbers that were once in single precision."""
-_DECIMALS = range(2, 9)
+_DECIMALS = range(2, 7)
 """From 2, because 0.5 and 0.4 are far more likely a slip than a rounding of 0.55 and 0.45."""
 _MOST_BEHIND_ZEROS = 0.02
 """Most zeros are exact. Without this limit, a long row of them would excuse any shortfall."""
+_MOST_ERROR = 0.1
+"""In a long row the errors could add up to more, but only if nearly all had one sign."""
+_SINGLE_PRECISION = 6e-8
 
 
 def read_distribution(
@@ -56,12 +59,12 @@ def read_distribution(
 def _is_rounded_distribution(numbers: np.ndarray) -> bool:
     """Whether some distribution gives these numbers, when rounded to the decimals they show."""
     for decimals in _DECIMALS:
-        if np.allclose(numbers, numbers.round(decimals), rtol=0, atol=_EXACT):
+        if np.allclose(numbers, numbers.round(decimals), rtol=0, atol=_SINGLE_PRECISION):
             break
     else:
         return False
     half_unit = 0.5 * 10.0**-decimals  # the most by which rounding moves one number
     n_positive = np.count_nonzero(numbers)
-    most_excess = n_positive * half_unit + _EXACT
+    most_excess = min(n_positive * half_unit, _MOST_ERROR) + _ALWAYS_ALLOWED
     behind_zeros = min((numbers.size - n_positive) * half_unit, _MOST_BEHIND_ZEROS)
     return bool(-(most_excess + behind_zeros) <= numbers.sum() - 1 <= most_excess)

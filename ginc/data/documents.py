@@ -1,6 +1,6 @@
 """Pretraining documents: a concept from the prior, then a walk of its HMM."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Documents:
     """(document,): that of the first token, or `FRESH` for one that the world does not list"""
     states: np.ndarray | None = None
     """(document, position), on request, numbered as in docs/formats.md"""
+    world: World | None = None
+    """The one that `sample_documents` drew them from"""
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -49,7 +51,8 @@ def sample_documents(
         "`ginc generate` writes a corpus to disk in pieces",
     )
     stream = keys.stream("documents", split, checks.whole_number("seed", seed, 0))
-    return DocumentSource(world).draw(keys.split(stream, n_documents)[0], length, hidden_states)
+    drawn = DocumentSource(world).draw(keys.split(stream, n_documents)[0], length, hidden_states)
+    return replace(drawn, world=world)
 
 
 def bytes_per_token(world: World, hidden_states: bool) -> int:

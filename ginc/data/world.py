@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ginc import checks
 from ginc.config.keys import LAW_KEYS
 from ginc.config.schema import CorpusConfig, WorldConfig
 from ginc.errors import GincError
@@ -81,12 +82,14 @@ class World(ABC):
         return digest.hexdigest()[:16]
 
     def decode(self, tokens: Iterable[int]) -> str:
+        checks.refuse_mask("tokens", tokens)
         return " ".join(self.vocabulary[token] for token in tokens)
 
     def with_prior(self, weights: Sequence[float] | None, name: str = "prior") -> Self:
         """The same world under other concept weights. None keeps its own."""
         if weights is None:
             return self
+        checks.refuse_mask(name, weights)
         prior = np.array(weights, dtype=np.float64)
         if prior.shape != (self.n_concepts,):
             raise GincError(f"{name} has {prior.size} weights for {self.n_concepts} concepts")

@@ -24,6 +24,7 @@ from ginc.evaluation.results import DOCUMENTS
 _NUMBERS_AT_ONCE = 2**20
 _MOST_KEPT = 8
 _LOOK_AHEAD_TESTS = 8
+_SAMPLE_DOCUMENTS = 8  # on which a function is tried
 
 
 class HeldOut:
@@ -51,12 +52,12 @@ class HeldOut:
             if candidate != "bayes":
                 raise GincError(f"the only exact predictor of documents is bayes, not {candidate}")
             return self._bayes
-        sample = Batch(self._windows[:8, 0, :-1].astype(np.int64))
+        sample = Batch(self._windows[:_SAMPLE_DOCUMENTS, 0, :-1].astype(np.int64))
         length = sample.tokens.shape[1]
         if isinstance(candidate, Predictor):
             check_length(candidate, length, "context_length")
         positions = np.unique(np.geomspace(1, length, _LOOK_AHEAD_TESTS).round().astype(int)) - 1
-        return as_predictor(candidate, sample, positions)
+        return as_predictor(candidate, sample, positions, self._vocab_size)
 
     def score(self, predictor: Predictor) -> list[dict[str, Any]]:
         """Rows of its loss, the loss of `bayes`, and its KL to `bayes`, in nats a token."""

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ginc import checks
+from ginc.bayes.ragged import as_batch
 from ginc.data.world import World
 from ginc.evaluation.predictor import Batch, Predictor
 
@@ -150,9 +151,11 @@ class Network(Predictor):
     def __call__(self, tokens: Any) -> Any:
         """Tokens (sequence, position) to log-probabilities (sequence, position, token).
 
-        A tensor gives a tensor, and anything else a NumPy array.
+        A tensor gives a tensor, and anything else a NumPy array. As for `ginc.infer`, one flat
+        sequence counts as a batch of one.
         """
-        ids = checks.token_array(tokens, self.world.vocab_size).astype(np.int64)
+        sequences = as_batch(tokens)
+        ids = checks.token_array(sequences, self.world.vocab_size).astype(np.int64)
         if ids.size == 0:
             result = np.empty((*ids.shape, self.world.vocab_size))
         else:

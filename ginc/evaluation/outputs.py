@@ -41,7 +41,9 @@ class OutputFormat:
         return scores
 
 
-def find_format(name: str, output: Any, tokens: np.ndarray, what: str) -> OutputFormat:
+def find_format(
+    name: str, output: Any, tokens: np.ndarray, vocab_size: int, what: str
+) -> OutputFormat:
     """Find the scores in a model's output, once, so that later batches are all read alike.
 
     A member that is named `logits` is taken. Otherwise exactly one member must have the right
@@ -51,6 +53,7 @@ def find_format(name: str, output: Any, tokens: np.ndarray, what: str) -> Output
         name: the model's, for errors.
         output: what it returned for `tokens`.
         tokens: (sequence, position).
+        vocab_size: the world's.
         what: the word for the scores that the caller asks for, for errors.
 
     Returns:
@@ -68,11 +71,11 @@ def find_format(name: str, output: Any, tokens: np.ndarray, what: str) -> Output
         for key, shape in shapes.items()
         if shape[:-1] in ((n_sequences, 1), (n_sequences,)) and shape != tokens.shape
     ]
-    candidates = [key for key in shapes if key in whole or key in last_only]
-    if len(candidates) > 1:  # a hidden state may be too narrow to score every token
-        candidates = [key for key in candidates if shapes[key][-1] > tokens.max()]
-    if candidates and candidates[0] in whole:  # a last state may follow the scores
-        candidates = [key for key in candidates if key in whole]
+    candidates = whole + [key for key in last_only if key not in whole]
+    if len(candidates) > 1:  # beside hidden states, only the width can tell the scores
+        wide_enough = [key for key in candidates if shapes[key][-1] >= vocab_size]
+        exactly_as_wide = [key for key in wide_enough if shapes[key][-1] == vocab_size]
+        candidates = exactly_as_wide or wide_enough
     if len(candidates) != 1:
         raise GincError(
             f"{name} returned {describe(output)} for tokens of shape {tokens.shape}. It should "

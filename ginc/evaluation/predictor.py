@@ -98,15 +98,17 @@ class FunctionPredictor(Predictor):
     log-probabilities, since scores that are not normalised could as well be counts.
     """
 
-    def __init__(self, function: Callable[[Any], Any], sample: Batch, positions: np.ndarray):
+    def __init__(
+        self, function: Callable[[Any], Any], sample: Batch, positions: np.ndarray, vocab_size: int
+    ) -> None:
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
         tokens = sample.tokens[:3]
-        if tokens.shape[1] == 1:  # one position would not show whether it scores them all
-            tokens = tokens.repeat(2, axis=1)
+        if tokens.shape[1] in (1, vocab_size):  # these lengths would not tell the axes apart
+            tokens = np.resize(tokens, (len(tokens), 3 if vocab_size == 2 else 2))
         output = call_model(self.name, self._run, tokens)
         what = "logits" if _is_module(function) else "log-probabilities"
-        self._format = find_format(self.name, output, tokens, what)
+        self._format = find_format(self.name, output, tokens, vocab_size, what)
         self._vocab_size = self._format.scores(output).shape[-1]
         if isinstance(self._format.key, str):
             self._gives_logits = self._format.key == LOGITS
@@ -179,12 +181,15 @@ def _is_module(function: Any) -> "TypeGuard[nn.Module]":
     return torch is not None and isinstance(function, torch.nn.Module)
 
 
-def as_predictor(candidate: Any, sample: Batch, positions: np.ndarray) -> Predictor:
+def as_predictor(
+    candidate: Any, sample: Batch, positions: np.ndarray, vocab_size: int
+) -> Predictor:
     """A predictor that can read sequences as long as `sample`'s, or a plain function wrapped."""
     if not isinstance(candidate, Predictor):
         if not callable(candidate):
             raise GincError(f"a {type(candidate).__name__} is not a predictor or a function")
-        return FunctionPredictor(candidate, replace(sample, tokens=sample.tokens[:8]), positions)
+        few = replace(sample, tokens=sample.tokens[:8])
+        return FunctionPredictor(candidate, few, positions, vocab_size)
     check_length(candidate, sample.tokens.shape[1])
     return candidate
 

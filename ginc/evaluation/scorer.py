@@ -69,7 +69,7 @@ def evaluate(
         emission_noise: for prompts, as `eval.emission_noise`.
         n_read_out_prompts: for prompts, as `eval.n_read_out_prompts`.
         other_world: whether to allow a model that was trained on another world.
-        world: for documents, the world that they were drawn from; by default the models'.
+        world: for documents, the world of `bayes`; by default the models', or their own.
         context_length: for documents, the tokens in a window; by default as the models trained.
 
     Returns:
@@ -84,7 +84,7 @@ def evaluate(
     if isinstance(prompts, Documents):
         if n_examples is not None:
             raise GincError("n_examples= is for prompts; documents have no examples")
-        source = _world_of_documents(listed, world, other_world)
+        source = _world_of_documents(listed, prompts, world, other_world)
         return results.table(score_documents(listed, prompts, source, context_length))
     if not isinstance(prompts, Prompts):
         raise GincError(
@@ -100,19 +100,24 @@ def evaluate(
     return Scorer(prompts, pretraining, settings.eval, n_examples).score(listed)
 
 
-def _world_of_documents(predictors: list[Any], world: World | None, other_world: bool) -> World:
-    """The world of `bayes` on documents, which do not know their own."""
+def _world_of_documents(
+    predictors: list[Any], documents: Documents, world: World | None, other_world: bool
+) -> World:
+    """The world of `bayes`: `world` if given, or else as for prompts that of the models' corpus."""
     if world is not None:
         if not isinstance(world, World):
             raise GincError(f"world= takes what ginc.load_world returns, not {world!r}")
         if not other_world:
             _check_trained_on(predictors, world, "pass other_world=True to score it all the same")
         return world
+    if documents.world is not None:
+        if not other_world:
+            advice = "sample these documents from `model.pretraining`, or pass other_world=True"
+            _check_trained_on(predictors, documents.world, advice)
+        return pretraining_of(predictors, documents.world, other_world=True)
     worlds = [model.world for model in predictors if isinstance(model, Predictor) and model.world]
     if other_world or len({trained_on.fingerprint() for trained_on in worlds}) != 1:
-        raise GincError(
-            "documents do not know their world; pass the one that they were drawn from as world="
-        )
+        raise GincError("a dataset's documents do not know their world; pass it as world=")
     return pretraining_of(predictors, worlds[0])
 
 
@@ -187,6 +192,8 @@ class Scorer:
         self.n_examples = np.unique(wanted).astype(np.int64)
         self.positions = query_positions(self.n_examples, prompts.example_length)
         tokens = checks.token_array(prompts.tokens, prompts.world.vocab_size)
+        for name in ("labels", "concepts", "start_properties"):
+            checks.refuse_mask(name, getattr(prompts, name))
         self.prompts = replace(prompts, tokens=tokens[:, : self.positions[-1] + 1])
         self._pretraining, self._settings = with_entities(pretraining, "a prompt"), settings
         self._truth = TrueConcept(source_world(prompts.world, prompts.condition))
@@ -252,7 +259,9 @@ class Scorer:
                 guess = nearest(predictor, EXACT_NAMES)
                 raise GincError(f"no exact predictor {predictor!r}; the nearest is {guess}")
             return self._bayes if predictor == "bayes" else self._truth
-        return as_predictor(predictor, self._batch(slice(8)), self.positions)
+        return as_predictor(
+            predictor, self._batch(slice(8)), self.positions, self.prompts.world.vocab_size
+        )
 
     def _score_rows(
         self,

@@ -1,6 +1,5 @@
 """`ginc.fit`: train a user's own torch module with ginc's data, trainer and log."""
 
-import copy
 import math
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ginc import files
+from ginc import files, fingerprints
 from ginc.config.keys import RESULT_SECTIONS
 from ginc.config.loading import Overrides, Source, load_runs
 from ginc.config.parsing import stored_settings
@@ -21,10 +20,21 @@ from ginc.data.world_file import store_world
 from ginc.errors import GincError
 from ginc.evaluation.losses import HeldOut
 from ginc.evaluation.network import Network, run_module
-from ginc.evaluation.outputs import OutputFormat, TooLongError, call_model, describe, find_format
-from ginc.experiment import inputs, module_identity, preflight
+from ginc.evaluation.outputs import (
+    LOGITS,
+    OutputFormat,
+    TooLongError,
+    call_model,
+    describe,
+    find_format,
+)
+from ginc.experiment import inputs, preflight
 from ginc.experiment.folders import Run
-from ginc.experiment.module_identity import IDENTITY, UNTRAINED
+from ginc.experiment.modules import identity
+from ginc.experiment.modules.copying import copy_of, with_weights
+from ginc.experiment.modules.description import INNER
+from ginc.experiment.modules.identity import IDENTITY, UNTRAINED, Identity
+from ginc.experiment.modules.unrecorded import check_against_log
 from ginc.experiment.trained import add_history, as_network
 from ginc.training import checkpoint, trainer
 from ginc.training.engine import accelerator
@@ -80,56 +90,82 @@ def fit(module: nn.Module, config: Source, *overrides: Overrides, out: files.Pat
     _check_causal(network, settings.train.context_length)
 
     run = Run(network.name, Path(out))
-    flat_settings = settings.flat(*(name for name in RESULT_SECTIONS if name != "model"))
     files.check_writable_as(run.folder, "fit")
     # Measured before the folder is made, since this is also the module's first backward pass.
-    identity = module_identity.identify(network, settings.train.context_length)
+    own_identity = identity.identify(network, settings.train.context_length)
     with files.locked(run.folder):
-        manifest = files.check_writable_as(run.folder, "fit")
-        stored, wanted = map(inputs.without_paths, (stored_settings(manifest), flat_settings))
-        files.check_same_settings(run.folder, stored, wanted)
         if (run.folder / UNTRAINED).exists() or (run.folder / CHECKPOINT).exists():
-            store_world(world, run.folder)
-            run.write_corpus(settings, world)  # in case it was deleted to save space
-            inputs.check_dataset(run.folder, run.corpus(settings))
-            _check_module(network, run, settings, manifest)
-            _take_stored_weights(network, run.folder)
+            _resume(network, run, settings)
         else:
-            files.write_manifest(
-                run.folder, "fit", settings=flat_settings | {"module": repr(module)}
-            )
-            store_world(world, run.folder)
-            run.write_corpus(settings, world)
-            module_identity.store(identity, network, run.folder)
-        untrained = module_identity.with_weights(network, run.folder / UNTRAINED)
-        network.rebuild = lambda: copy.deepcopy(untrained)
-        inputs.record(run.folder, run.corpus(settings))
-        dataset, shown = load_dataset(run.corpus(settings)), 0
-
-        def progress(step: int, loss: float, seconds_left: float, _: Any) -> None:
-            nonlocal shown
-            if not math.isnan(seconds_left) and step >= 2 * shown:
-                print(f"step {step:,}, loss {loss:.3f}, {seconds_left:,.0f} s left")
-                shown = step
-
-        splits = dataset.checked_tokens()
-        trainer.fit(network, settings, *splits, run.folder, progress)
+            _begin(network, run, settings, own_identity)
+        untrained = with_weights(network, run.folder / UNTRAINED)
+        network.rebuild = lambda: copy_of(untrained)
+        _train(network, run, settings)
         checkpoint.save_tensors(run.weights, checkpoint.weights(module))
+        if not fingerprints.read(run.folder):
+            run.record_training()
     network.module.to(device).eval()
     add_history(network, run.folder)
     return network
 
 
-def _check_module(network: Network, run: Run, settings: Config, manifest: dict[str, Any]) -> None:
+def _check_settings(run: Run, settings: Config) -> dict[str, Any]:
+    """The settings that decide a fit's numbers, if the folder has no others."""
+    used = settings.flat(*(name for name in RESULT_SECTIONS if name != "model"))
+    stored = stored_settings(files.check_writable_as(run.folder, "fit"))
+    files.check_same_settings(run.folder, *map(inputs.without_paths, (stored, used)))
+    return used
+
+
+def _begin(network: Network, run: Run, settings: Config, own_identity: Identity) -> None:
+    """Record the settings, the world, the corpus and the module in a new folder."""
+    described = {"module": repr(network.module.get_submodule(INNER))}
+    files.write_manifest(run.folder, "fit", settings=_check_settings(run, settings) | described)
+    store_world(network.world, run.folder)
+    run.write_corpus(settings, network.world)
+    module_fingerprint = fingerprints.of_value(own_identity.model_dump())
+    inputs.record(run.folder, run.corpus(settings), identity=module_fingerprint)
+    identity.store(own_identity, network, run.folder)
+
+
+def _resume(network: Network, run: Run, settings: Config) -> None:
+    """Give the module the folder's weights, if nothing that they depend on has changed."""
+    _check_settings(run, settings)
+    store_world(network.world, run.folder)
+    run.write_corpus(settings, network.world)  # in case it was deleted to save space
+    inputs.check_dataset(run.folder, run.corpus(settings))
+    if (run.folder / CHECKPOINT).exists():
+        checkpoint.check_origin(run.folder / CHECKPOINT)
+    _check_module(network, run, settings)
+    _take_stored_weights(network, run.folder)
+    inputs.record(run.folder, run.corpus(settings))
+
+
+def _train(network: Network, run: Run, settings: Config) -> None:
+    shown = 0
+
+    def progress(step: int, loss: float, seconds_left: float, _: Any) -> None:
+        nonlocal shown
+        if not math.isnan(seconds_left) and step >= 2 * shown:
+            print(f"step {step:,}, loss {loss:.3f}, {seconds_left:,.0f} s left")
+            shown = step
+
+    if not (run.folder / CHECKPOINT).exists():
+        run.forget_training()
+    splits = load_dataset(run.corpus(settings)).checked_tokens()
+    trainer.fit(network, settings, *splits, run.folder, progress)
+
+
+def _check_module(network: Network, run: Run, settings: Config) -> None:
     """Refuse any module but the one that the folder was begun with."""
     context = settings.train.context_length
     if (run.folder / IDENTITY).exists():
-        module_identity.check_same_module(network, context, run.folder)
+        identity.check_same_module(network, context, run.folder)
         return
     _, validation = load_dataset(run.corpus(settings)).checked_tokens()
     held_out = HeldOut(network.pretraining, validation, context)
-    stored_repr = manifest["settings"]["module"]
-    module_identity.check_against_log(network, stored_repr, held_out, context, run.folder)
+    stored_repr = files.read_manifest(run.folder)["settings"]["module"]
+    check_against_log(network, stored_repr, held_out, context, run.folder)
 
 
 def _take_stored_weights(network: Network, folder: Path) -> None:
@@ -137,7 +173,7 @@ def _take_stored_weights(network: Network, folder: Path) -> None:
     paths = [path for path in (folder / UNTRAINED, folder / CHECKPOINT) if path.exists()]
     given = checkpoint.weights(network.module)
     for path in paths:
-        stored = checkpoint.weights(module_identity.with_weights(network, path).module)
+        stored = checkpoint.weights(with_weights(network, path).module)
         if all(torch.equal(tensor, stored[name]) for name, tensor in given.items()):
             break
     else:
@@ -189,7 +225,7 @@ def _wrap(module: nn.Module, settings: Config, world: World) -> _AtPositions:
 
     tokens = tokens_of_length(context)
     output = call(tokens)
-    output_format = find_format(name, output, tokens, "logits")
+    output_format = find_format(name, output, tokens, world.vocab_size, "logits")
     logits = output_format.scores(output)
     shape = f"(sequence, position, {world.vocab_size})"
     if output_format.is_last_only:
@@ -197,6 +233,8 @@ def _wrap(module: nn.Module, settings: Config, world: World) -> _AtPositions:
             f"{name} returned {describe(output)}, which scores the last position alone. "
             f"Training needs them all: return logits of shape {shape}"
         )
+    if isinstance(output_format.key, str) and output_format.key != LOGITS:
+        raise GincError(f"{name} returned {describe(output)}; name its logits `{LOGITS}`")
     if not isinstance(logits, Tensor) or logits.shape[2] < world.vocab_size:
         raise GincError(
             f"{name} should return logits of shape {shape} as a tensor, not {describe(output)}"

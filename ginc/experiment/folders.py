@@ -110,7 +110,9 @@ class Run:
         """Take the fingerprints of what the finished training has left."""
         written = [self.weights, self.folder / "log.csv", self.folder / ENVIRONMENT]
         written += self.folder.glob("snapshots/[0-9]*.safetensors")
-        fingerprints.write(self.folder, fingerprints.of_files(self.folder, written))
+        fingerprints.write(
+            self.folder, fingerprints.of_files(self.folder, filter(Path.exists, written))
+        )
 
     def checked(self, path: Path) -> Path:
         """`path`, one of the files that training left, if it has not changed since."""

@@ -41,6 +41,8 @@ def add_history(network: Network, folder: Path) -> None:
     """Let `network` offer the snapshots in `folder`."""
 
     def reopen(path: Path) -> Network:
+        if fingerprints.is_stray(folder, path):
+            raise GincError(f"{path} was not written by the training of {folder}; remove it")
         earlier = network.untrained()
         assert earlier
         load_tensors(fingerprints.check(folder, path), earlier.module)

@@ -132,7 +132,7 @@ class Reader:
         size = 8 * n_prompts * n_branches * total
         checks.fits_in_memory("this study", size, "lower study.n_prompts")
         predictor = self._for(stems, branches, example_length)
-        check_length(predictor, total, "study.n_examples or study.example_length")
+        check_length(predictor, total, "study.example_length, study.n_examples or study.n_shown")
         self.n_passes += n_prompts * n_branches
         is_beyond = total > (predictor.trained_length or np.inf)
         self.details = {"predictor": self.name, "beyond_context": is_beyond, **predictor.details}

@@ -169,10 +169,9 @@ def _emergence(section: Section) -> Drawn:
     every = pd.concat(logs.values())
     lengths, counts = (sorted(set(every[name])) for name in ("example_length", "n_examples"))
     lines = dict(zip(counts[::-1], ["-", "--", "-.", ":"] * len(counts), strict=False))
-    measures = [
-        ("accuracy", "Accuracy (%)", 100),
-        ("true_concept_mass", "Mass on the true concept", 1),
-    ]
+    measures = [("accuracy", "Accuracy (%)", 100)]
+    if not section.has_one_concept:
+        measures.append(("true_concept_mass", "Mass on the true concept", 1))
     measures = [each for each in measures if each[0] in set(every["metric"])]
     figure, grid = panels(len(measures), len(lengths), sharex=True, sharey="row")
     bayes = section.exact[0]
@@ -202,7 +201,7 @@ def _emergence(section: Section) -> Drawn:
     return figure, " ".join(
         (
             "Accuracy on prompts from seen concepts as training goes on.",
-            wording.read_out_note(every),
+            "" if section.has_one_concept else wording.read_out_note(every),
             "The gap between a model's lines is what it gains from examples." * (len(counts) > 1),
             wording.bands(section, " or ".join(f"{size:,}" for size in sizes) + " prompts"),
             wording.context_note([every]),

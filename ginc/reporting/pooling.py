@@ -264,8 +264,7 @@ def _pool(records: list[Record], predictor: str) -> pd.DataFrame:
 
     pooled = seeds[0].copy()
     for column in pooled.columns.difference(matched_on):
-        codes = pd.factorize(by_seed(column).to_numpy().ravel())[0].reshape(-1, len(seeds))
-        pooled[column] = pooled[column].where((codes == codes[:, :1]).all(axis=1))
+        pooled[column] = pooled[column].where(_seeds_agree(by_seed(column)))
     mean, low, high = metrics.summarise(by_seed("value").to_numpy().T)
     # The seeds' posteriors may have been read against different concepts.
     has_both_bases = pooled["basis"].isna() & by_seed("basis").notna().all(axis="columns")
@@ -280,6 +279,12 @@ def _pool(records: list[Record], predictor: str) -> pd.DataFrame:
             margin=np.nan,
         )
     )
+
+
+def _seeds_agree(cells: pd.DataFrame) -> np.ndarray:
+    """For each row of (row, seed), whether its cells are all equal, or all empty."""
+    codes = pd.factorize(cells.to_numpy().ravel())[0].reshape(cells.shape)
+    return (codes == codes[:, :1]).all(axis=1)
 
 
 def _exact(record: Record, name: str) -> Series:

@@ -63,7 +63,7 @@ def along_training(
     )
     bootstrap, subject = (
         Bootstrap(count, config.prompts.seed),
-        as_predictor(subject, batch, positions),
+        as_predictor(subject, batch, positions, world.vocab_size),
     )
     where = {"variant": condition, "example_length": length, "n_examples": most}
 

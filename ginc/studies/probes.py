@@ -53,7 +53,8 @@ def study(subject: Scored, world: World, config: Config) -> Iterator[dict[str, A
         prompts = sample_prompts(world, count, counts[-1], length, settings.seed)
         bayes, positions = windows.bayes_on(prompts), query_positions(counts, length)
         batch = Batch(prompts.tokens.astype(np.int64), length)
-        probes = _Probes(as_predictor(model, batch, positions), bayes, batch, positions)
+        predictor = as_predictor(model, batch, positions, world.vocab_size)
+        probes = _Probes(predictor, bayes, batch, positions)
         where = {"example_length": length, **bayes.details}
         yield from (labels | where | row for row in probes.rows)
         held_out = prompts.concepts[count // 2 :]

@@ -114,7 +114,8 @@ class Trials:
 
         if not isinstance(subject, str):
             sample = Batch(drawn.cut(8, 2).tokens.astype(np.int64), self.length)
-            subject = as_predictor(subject, sample, query_positions(np.arange(3), self.length))
+            positions = query_positions(np.arange(3), self.length)
+            subject = as_predictor(subject, sample, positions, world.vocab_size)
         exact = ["bayes", *["prompt_bayes"] * config.eval.prompt_bayes]
         listed = [subject, *(name for name in exact if name != subject)]
         self.readers = [Reader(each, world, self.pretraining, config) for each in listed]

@@ -40,7 +40,7 @@ class Windows:
         self._sample = Batch(self.draw(24, "sample").tokens)
         self.subject: Predictor = self.bayes
         if subject != "bayes":
-            self.subject = as_predictor(subject, self._sample, self.spaced)
+            self.subject = as_predictor(subject, self._sample, self.spaced, world.vocab_size)
             try:
                 self.ask(self.subject, self._sample.tokens[:1], self.spaced)
             except TypeError as error:  # as from arithmetic on an `example_length` of None

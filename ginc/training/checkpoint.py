@@ -49,6 +49,25 @@ def load_tensors(path: Path, model: nn.Module) -> tuple[dict[str, Tensor], dict[
         return tensors, metadata
 
 
+def origin(folder: Path) -> str:
+    """What the run in `folder` is trained from, as its checkpoint records it."""
+    manifest = files.read_manifest(folder)
+    inputs = {name: manifest[name] for name in ("world", "dataset", "identity") if name in manifest}
+    return json.dumps(manifest.get("settings", {}) | inputs, sort_keys=True)
+
+
+def check_origin(path: Path) -> None:
+    """Refuse a checkpoint that was made by another run than that of its folder."""
+    with (
+        files.reading(path, safetensors.SafetensorError),
+        safetensors.safe_open(path, "pt") as file,
+    ):
+        recorded = json.loads((file.metadata() or {}).get("origin", "{}"))
+        for key, value in json.loads(origin(path.parent)).items():
+            if recorded.get(key, value) != value:
+                raise GincError(f"it is the checkpoint of another run, whose {key} differs")
+
+
 def weights(model: nn.Module) -> dict[str, Tensor]:
     """Parameters and buffers by name; a tied one appears once."""
     return dict([*model.named_parameters(), *model.named_buffers()])

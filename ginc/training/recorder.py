@@ -52,6 +52,7 @@ class Recorder(lightning.Callback):
     def on_fit_start(self, trainer: lightning.Trainer, *_: Any) -> None:
         learner, path = self.learner, self.folder / CHECKPOINT
         if path.exists():
+            checkpoint.check_origin(path)
             tensors, metadata = checkpoint.load_tensors(path, learner.model)
             checkpoint.restore_optimizers(trainer.optimizers, tensors)
             learner.step, logged = len(tensors["losses"]), json.loads(metadata["log"])
@@ -141,7 +142,8 @@ class Recorder(lightning.Callback):
         )
         tensors |= {"losses": learner.losses[: learner.step], **learner.state}
         log = json.dumps(self.rows, default=lambda number: number.item())
-        checkpoint.save_tensors(self.folder / CHECKPOINT, tensors, log=log)
+        origin = checkpoint.origin(self.folder)
+        checkpoint.save_tensors(self.folder / CHECKPOINT, tensors, log=log, origin=origin)
         self.write_log()
         self._saved_at = time.monotonic()
 

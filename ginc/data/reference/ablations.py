@@ -47,7 +47,7 @@ def _is_likelier_random(world: World, splits: list[Documents]) -> bool:
 
     Random tokens need not be impossible, nor favour another concept: the chains may have no zeros,
     and the concepts may be nearly alike. So the likelihoods are compared. By Markov's inequality,
-    real documents pass this test with a chance of at most `BEYOND_CHANCE`.
+    real documents are taken for random with a chance of at most `BEYOND_CHANCE`.
     """
     mixture, log_ratio = world.document_mixture(), 0.0
     for documents in splits:
@@ -66,6 +66,7 @@ def _is_uniform(counts: np.ndarray) -> bool:
     if np.count_nonzero(counts) == 1:  # few counts, for which the test is loose: be exact
         return float(len(counts)) ** (1 - int(counts.sum())) > BEYOND_CHANCE
     statistic = np.square(counts - counts.mean()).sum() / counts.mean()
+    # Squared, since small counts make the far tail of the chi-squared law too thin.
     return bool(chdtrc(len(counts) - 1, statistic) > BEYOND_CHANCE**2)
 
 

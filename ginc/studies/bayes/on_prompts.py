@@ -49,7 +49,8 @@ class OnPrompts:
         ]
         self._model: Predictor = self._bayes
         if windows.subject is not windows.bayes:
-            self._model = as_predictor(windows.subject, self._batch(self._examples), self._queries)
+            sample, vocab_size = self._batch(self._examples), prompts.world.vocab_size
+            self._model = as_predictor(windows.subject, sample, self._queries, vocab_size)
         self._read_out = ReadOut(self._bayes.concepts, prompts.tokens, self._queries)
 
     def measure(self) -> Measured:
