@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test setup benchmark gpu-check slurm-check fault-check settings-check install-check lowest-check
+.PHONY: run test setup benchmark gpu-check slurm-check fault-check settings-check slow-check install-check lowest-check
 
 run: setup
 	$(BIN)/ginc run quickstart --out runs/quickstart
@@ -38,6 +38,9 @@ fault-check: setup
 
 settings-check: setup
 	$(BIN)/python tests/faults/combinations.py
+
+slow-check: setup
+	$(BIN)/pytest -q -n 2 -m slow
 
 install-check: setup
 	$(BIN)/python tests/test_install.py

@@ -4,6 +4,8 @@ import atexit
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def quicken() -> None:
@@ -17,3 +19,19 @@ def quicken() -> None:
 def _skip_last_collections() -> None:
     if "triton" not in sys.modules:  # it would print every frozen object of its own as a leak
         gc.freeze()
+
+
+@contextmanager
+def lazy_torchmetrics() -> Iterator[None]:
+    """For importing Lightning, which loads over a second of metrics that ginc never uses."""
+    if sys.version_info < (3, 15):  # on a GPU image
+        yield
+        return
+    mode, earlier_filter = sys.get_lazy_imports(), sys.get_lazy_imports_filter()
+    sys.set_lazy_imports_filter(lambda importer, *_: str(importer).startswith("torchmetrics"))
+    sys.set_lazy_imports("all")
+    try:
+        yield
+    finally:
+        sys.set_lazy_imports(mode)
+        sys.set_lazy_imports_filter(earlier_filter)

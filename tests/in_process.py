@@ -13,9 +13,11 @@ TINY = {
     "grid": None,
     "prompts": {"n_prompts": 20, "example_lengths": [3], "conditions": ["gold"]},
     "train": {"steps": 6, "context_length": 16, "precision": "float32"},
-    "eval": {"n_progress_points": 1},
+    "eval": {"n_progress_points": 1, "n_read_out_prompts": 0},
     "launch": {"accelerator": "cpu"},
 }
+READ_OUT = "eval.n_read_out_prompts=2500"
+"""The default, which TINY turns off: its fit takes longer than the rest of a tiny run."""
 
 
 def run_here(folder, *overrides, evaluates=True):

@@ -5,6 +5,7 @@ import pytest
 from conftest import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("parts", "n_rows"),
     [

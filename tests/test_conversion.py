@@ -9,7 +9,7 @@ import numpy as np
 import oracles
 import pytest
 from hmmlearn.hmm import CategoricalHMM
-from in_process import TINY, run_here
+from in_process import READ_OUT, TINY, run_here
 
 import ginc
 from ginc.config.loading import load_runs
@@ -113,7 +113,7 @@ def test_a_run_scores_the_imported_prompts(dataset, source, tmp_path):
     path = source / "id_prompts_randomsample_3.json"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-13]))
     found = ginc.import_dataset(source, out=tmp_path / "data")
-    run = run_here(tmp_path / "run", {"corpus.dataset": found.folder})
+    run = run_here(tmp_path / "run", {"corpus.dataset": found.folder}, READ_OUT)
     rows = read_results(run.latest_evaluation() / "results.csv").query("n_examples == 8")
     prompts = dataset.prompts["gold", 3].cut(7, 8)
     expected = ginc.evaluate([ginc.load_model(run.folder), "bayes"], prompts, n_examples=[8])

@@ -11,7 +11,10 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import zipfile
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 # Every process of the environment loads this, and dies if it reaches for the network.
@@ -69,9 +72,17 @@ def use(environment, package, work):
     ) == before
 
 
+def test_the_wheel_holds_the_package_the_configs_and_the_licence(tmp_path):
+    names = set(zipfile.ZipFile(build_wheel(tmp_path)).namelist())
+    sources = [*ROOT.glob("ginc/**/*.py"), *ROOT.glob("ginc/**/*.html")]
+    assert {path.relative_to(ROOT).as_posix() for path in sources} <= names
+    assert {f"ginc/configs/{path.name}" for path in ROOT.glob("configs/*.yaml")} <= names
+    assert any(name.endswith("licenses/LICENSE") for name in names)
+
+
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     package = install(build_wheel(tmp_path), tmp_path / "environment", borrows=True)
-    assert next(package.parent.glob("ginc-*/licenses/LICENSE")).read_text().startswith("MIT")
     use(tmp_path / "environment", package, tmp_path / "work")
 
 

@@ -65,7 +65,8 @@ LOOK_UP = voting(
 )
 
 
-def test_each_planted_bias_is_found_and_calibration_removes_a_constant_one(world):
+def test_each_planted_bias_is_found_and_calibration_removes_a_constant_one():
+    world = ginc.load_world("quickstart", "world.n_concepts=2", "world.n_properties=5")
     found = values("bias", COPIER, world).xs("uncalibrated", level="variant").loc["model"]
     assert found["ci_low"]["recency_bias_excess"].item() > 0.8
     assert (

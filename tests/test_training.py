@@ -111,6 +111,7 @@ def test_a_resumed_run_equals_an_unbroken_one(recipe, device, tmp_path, monkeypa
         np.testing.assert_allclose(log(resumed, "loss"), log(unbroken, "loss"), atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_machine_with_no_compiler_or_bfloat16_units_trains_all_the_same(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))

@@ -6,7 +6,7 @@ import cases
 import numpy as np
 import pytest
 from conftest import ROOT
-from in_process import run_here
+from in_process import READ_OUT, run_here
 from planted import Rule, small_world
 from plants import Tempered, beyond_the_family, coupled, hmms_of, randomly_wrong, shrunk
 from scipy.special import log_softmax
@@ -307,7 +307,8 @@ def test_the_bigram_counts_what_followed_the_last_token():
     np.testing.assert_allclose(found[0, 0], (np.array([0, 2, 1]) + unigram) / 4)
 
 
-def test_studies_of_a_run_join_its_report(tmp_path, capsys):
+def test_studies_of_a_run_join_its_report(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(Family, "with_coupled_chains", lambda *_: None)  # slow, and not at issue
     settings = {"train.context_length": 52, "eval.n_progress_points": 2, "model.width": 8}
     settings |= {"world.n_properties": 4, "world.n_entities": 2, "world.n_concepts": 2}
     folder = run_here(
@@ -335,7 +336,7 @@ def test_studies_of_a_run_join_its_report(tmp_path, capsys):
 
 
 def test_a_snapshot_is_the_model_that_was_scored_at_its_step(tmp_path):
-    run = run_here(tmp_path, "eval.n_progress_points=2", evaluates=False)
+    run = run_here(tmp_path, "eval.n_progress_points=2", READ_OUT, evaluates=False)
     model = ginc.load_model(run.folder, "cpu", step=1)
     table = ginc.evaluate(model, ginc.sample_prompts(model.world, 20, 8, 3), n_examples=[0, 8])
     log = read_results(run.folder / "log.csv").query("step == 1 and condition == 'gold'")

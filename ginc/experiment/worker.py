@@ -32,6 +32,7 @@ from ginc.experiment.job import Job
 from ginc.experiment.mirror import Mirror
 from ginc.experiment.trained import new_network, open_network
 from ginc.hmm.threads import available_cores
+from ginc.startup import lazy_torchmetrics
 from ginc.studies import conduct
 from ginc.training import checkpoint
 from ginc.training.engine import accelerator, compiles, count_parameters, training_dtype
@@ -66,7 +67,8 @@ def work(job: Job) -> None:
 
 
 def _train(job: Job, mirror: Mirror | None, is_first: bool) -> None:
-    from ginc.training.trainer import fit  # evaluation alone has no use for Lightning
+    with lazy_torchmetrics():
+        from ginc.training.trainer import fit  # evaluation alone has no use for Lightning
 
     run, config, world = job.run, job.config, job.run.world()
 

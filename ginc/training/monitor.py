@@ -63,11 +63,11 @@ class Monitor:
     def is_due(self, step: int) -> bool:
         return step in self.progress or step in self.checks
 
-    @torch.compiler.set_stance("force_eager")  # other shapes would each compile anew
     def score(self, step: int) -> list[dict[str, Any]]:
-        rows = self._held_out.score(self._network)
-        for scorer in self._scorers if step in self.progress else ():
-            rows += scorer.rows([self._network])
+        with torch.compiler.set_stance("force_eager"):  # other shapes would each compile anew
+            rows = self._held_out.score(self._network)
+            for scorer in self._scorers if step in self.progress else ():
+                rows += scorer.rows([self._network])
         # Now, and not when the log is written: a later ginc may resume this run.
         versions = results.table(rows)["method_version"].tolist()
         return [
@@ -92,13 +92,13 @@ class Monitor:
         return n_progress * self._n_prompted + (n_progress + n_checks) * self._n_held_out
 
     @cached_property
-    @torch.compiler.set_stance("force_eager")
     def seconds_per_token(self) -> float:
         """Timed on one batch: scoring is in float32, so the pace of training does not give it."""
         tokens = np.zeros((self._train.batch_size, self._train.context_length), dtype=np.int64)
         times: list[float] = []
         while len(times) < 4 and sum(times) < 1:  # the first call may set up kernels
             started = time.monotonic()
-            self._network.predict(Batch(tokens), np.array([tokens.shape[1] - 1]))
+            with torch.compiler.set_stance("force_eager"):
+                self._network.predict(Batch(tokens), np.array([tokens.shape[1] - 1]))
             times.append(time.monotonic() - started)
         return min(times) / tokens.size
