@@ -50,6 +50,13 @@ def real_workers(open_real_pool, monkeypatch):
     monkeypatch.setattr(OPEN_POOL, open_real_pool)
 
 
+@pytest.fixture(autouse=True)
+def png_alone(request, monkeypatch):
+    """PDFs double the time of a report. The `smoke` run and tests marked `pdf` still draw them."""
+    if not request.node.get_closest_marker("pdf"):
+        monkeypatch.setattr("ginc.reporting.saving._METADATA", {"png": {}})
+
+
 @pytest.fixture(scope="session")
 def paper():
     return ginc.load_world("paper")

@@ -51,7 +51,7 @@ def test_a_study_joins_the_report_of_the_latest_evaluation(smoke, tmp_path):
         "ordering", ginc.load_model(folder), "prompts.example_lengths=3,5", "prompts.n_prompts=50"
     )
     np.testing.assert_allclose(rows["value"], direct["value"], atol=1e-12)
-    assert (folder / "figures" / "ordering.pdf").exists()
+    assert (folder / "figures" / "ordering.png").exists()
     assert [path.name for path in (folder / "evaluations").iterdir()] == ["1"]
 
 

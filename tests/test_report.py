@@ -58,7 +58,7 @@ def test_other_worlds_get_sections_that_state_their_floor_and_targets(tmp_path):
     ginc.report(plain, other)
     page = (plain / "report.html").read_text()
     assert "&lt;b&gt;$x$" in page and "<b>$x$" not in page
-    assert {"mine.png", "2-accuracy.pdf"} <= {path.name for path in (plain / "figures").iterdir()}
+    assert {"mine.png", "2-accuracy.png"} <= {path.name for path in (plain / "figures").iterdir()}
 
 
 def test_the_accuracy_figure_draws_the_results_and_marks_long_prompts(smoke):

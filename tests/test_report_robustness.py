@@ -130,6 +130,7 @@ def small_figure(title="fine"):
     return figure, "A caption."
 
 
+@pytest.mark.pdf
 def test_a_failed_figure_is_named_and_costs_nothing_else(
     one_concept, tmp_path, monkeypatch, capsys
 ):

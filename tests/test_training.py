@@ -77,7 +77,7 @@ def test_a_model_learns(kind, tmp_path):
     "recipe",
     [
         ["train.compile=false"],
-        ["train.compile=true"],
+        pytest.param(["train.compile=true"], marks=pytest.mark.slow),
         ["model.kind=lstm"],
         ["model.kind=lstm", "train.carry_state=true", *PLATEAUS],
     ],
@@ -163,6 +163,7 @@ def test_two_processes_match_one_at_the_same_global_batch(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_compiled_blocks_match_eager_ones(device, tmp_path, monkeypatch):
     monkeypatch.setattr(engine, "_LAUNCH_BOUND_BELOW", 0)  # as for a large model
