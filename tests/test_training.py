@@ -105,7 +105,12 @@ def test_a_resumed_run_equals_an_unbroken_one(recipe, device, tmp_path, monkeypa
     resumed = run_here(tmp_path / "broken", settings)
     assert steps == [0, 1, 2, 3, 3, 4, 5]
     if device == "cpu":
-        for name in ("model.safetensors", "log.csv", "evaluations/1/results.csv"):
+        for name in (
+            "model.safetensors",
+            "checkpoint.safetensors",
+            "log.csv",
+            "evaluations/1/results.csv",
+        ):
             assert (resumed.folder / name).read_bytes() == (unbroken.folder / name).read_bytes()
     else:  # GPU kernels add in no fixed order
         np.testing.assert_allclose(log(resumed, "loss"), log(unbroken, "loss"), atol=0.03)

@@ -141,7 +141,7 @@ class Recorder(lightning.Callback):
             trainer.optimizers
         )
         tensors |= {"losses": learner.losses[: learner.step], **learner.state}
-        log = json.dumps(self.rows, default=lambda number: number.item())
+        log = json.dumps(self.rows, sort_keys=True, default=lambda number: number.item())
         origin = checkpoint.origin(self.folder)
         checkpoint.save_tensors(self.folder / CHECKPOINT, tensors, log=log, origin=origin)
         self.write_log()

@@ -7,6 +7,7 @@ import collections
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -80,7 +81,13 @@ def contents(folder):
     paths = (
         path for path in folder.rglob("*") if path.is_file() and path.name not in OF_EACH_LAUNCH
     )
-    return {str(path.relative_to(folder)): hash(path.read_bytes()) for path in paths}
+    # A run's list of fingerprints has a line for environment.json, which holds its timings.
+    return {
+        str(path.relative_to(folder)): hash(
+            re.sub(rb'"environment.json": "\w+"', b"", path.read_bytes())
+        )
+        for path in paths
+    }
 
 
 def main(root, seed):
