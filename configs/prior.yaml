@@ -1,4 +1,4 @@
-# Documents under a skewed prior. The `bayes` study recovers it from each model's outputs.
+# Documents under a skewed prior. The `bayes` study estimates it from each model's outputs.
 extends: quickstart
 corpus:
   prior: [8, 4, 2, 1, 1]
