@@ -95,8 +95,8 @@ def evaluate(
         raise GincError("world= and context_length= are for documents; prompts know their own")
     if not other_world:
         advice = "sample these prompts from `model.world`, or pass other_world=True"
-        _check_trained_on(listed, prompts.world, advice)
-    pretraining = pretraining_of(listed, prompts.world, other_world=True)
+        check_trained_on(listed, prompts.world, advice)
+    pretraining = pretraining_of(listed, prompts.world)
     return Scorer(prompts, pretraining, settings.eval, n_examples).score(listed)
 
 
@@ -108,34 +108,29 @@ def _world_of_documents(
         if not isinstance(world, World):
             raise GincError(f"world= takes what ginc.load_world returns, not {world!r}")
         if not other_world:
-            _check_trained_on(predictors, world, "pass other_world=True to score it all the same")
+            check_trained_on(predictors, world, "pass other_world=True to score it all the same")
         return world
     if documents.world is not None:
         if not other_world:
             advice = "sample these documents from `model.pretraining`, or pass other_world=True"
-            _check_trained_on(predictors, documents.world, advice)
-        return pretraining_of(predictors, documents.world, other_world=True)
+            check_trained_on(predictors, documents.world, advice)
+        return pretraining_of(predictors, documents.world)
     worlds = [model.world for model in predictors if isinstance(model, Predictor) and model.world]
     if other_world or len({trained_on.fingerprint() for trained_on in worlds}) != 1:
         raise GincError("a dataset's documents do not know their world; pass it as world=")
     return pretraining_of(predictors, worlds[0])
 
 
-def _check_trained_on(predictors: list[Any], world: World, advice: str) -> None:
+def check_trained_on(predictors: list[Any], world: World, advice: str) -> None:
+    """Refuse a model of another world, with the advice that suits the caller."""
     for model in predictors:
         trained_on = model.world if isinstance(model, Predictor) else None
         if trained_on is not None and trained_on.fingerprint() != world.fingerprint():
             raise GincError(f"{model.name} was trained on another world; {advice}")
 
 
-def pretraining_of(predictors: list[Any], world: World, other_world: bool = False) -> World:
-    """The world of `bayes`: `world`, as the corpus of the models showed it.
-
-    A model of another world is passed over if `other_world`, and is otherwise refused with the
-    advice that suits `ginc.study`.
-    """
-    if not other_world:
-        _check_trained_on(predictors, world, "leave out world= to study it in its own")
+def pretraining_of(predictors: list[Any], world: World) -> World:
+    """The world of `bayes`: `world`, as the corpus of those models that trained on it showed it."""
     worlds = [
         model.pretraining or model.world
         for model in predictors

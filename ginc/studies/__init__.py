@@ -55,8 +55,10 @@ def conduct(
 ) -> "pd.DataFrame":
     """The study's table, with its name for `condition`."""
     from ginc.evaluation import results
+    from ginc.evaluation.scorer import check_trained_on
 
     check_study(name)
+    check_trained_on([predictor], world, "leave out world= to study it in its own")
     rows = import_module(f"ginc.studies.{name}").study(predictor, world, config, **options)
     found = []
     with working(f"the {name} study") as note:
