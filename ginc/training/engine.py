@@ -73,6 +73,8 @@ def build_loss(model: nn.Module, config: Config, device: torch.device) -> Callab
     torch_private.run_eagerly_if_compiling_fails(train.compile is None)
     is_alone = config.launch.n_ranks == 1
     if device.type == "cuda" and is_alone and _step_work(model, config) < _LAUNCH_BOUND_BELOW:
+        # CUDA graphs are global, and those of an earlier run hold weights that have left the GPU.
+        torch.compiler.reset()
         return torch.compile(loss, mode="reduce-overhead", dynamic=False)
     # Blocks share one compiled graph, so depth costs no compile time. The embedding stays eager:
     # its compiled gradient uses atomic additions, whose order changes from run to run.
